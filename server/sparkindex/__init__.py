@@ -1,0 +1,1 @@
+"""A package index for multi-GB wheels: a thin layer on pypiserver."""

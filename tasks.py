@@ -1,0 +1,3 @@
+from sparkwheels.cli import namespace
+
+__all__ = ["namespace"]

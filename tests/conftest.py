@@ -1,0 +1,17 @@
+import pytest
+from hypothesis import settings
+
+from sparkwheels.home import Home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has an empty SPARKWHEELS_HOME, and no index but its own."""
+    root = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("SPARKWHEELS_HOME", str(root))
+    for name in ("SPARKWHEELS_INDEX_URL", "SPARKWHEELS_INDEX_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    return Home(root)

@@ -1,0 +1,1 @@
+"""Compile once, prove the result, install everywhere."""

@@ -1,0 +1,3 @@
+from sparkwheels.cli import main
+
+main()

@@ -1,0 +1,113 @@
+"""Turns a plain function into an Invoke task, and is the one place that renders errors."""
+
+import inspect
+import json
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from sparkwheels import console
+from sparkwheels.errors import Failure
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+DEFAULT_PROFILE = "spark"
+COMMON_HELP = {
+    "profile": f"The profile in pins/ (default: {DEFAULT_PROFILE}).",
+    "engine": "auto, docker, podman or host.",
+    "platform": "linux/arm64 or linux/amd64 (default: this machine's).",
+    "offline": "Use only what the vault already holds.",
+    "release": "A release's id (default: the profile's promoted release).",
+    "json": "Print one JSON document on stdout.",
+    "debug": "Show the traceback of an error.",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A task's result, for programs (`data`) and for people (`text`)."""
+
+    data: object
+    text: "list[RenderableType]"
+    ok: bool = True
+
+
+def command(name: str, **flag_help: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
+    """Make a task whose flags are the function's parameters, plus --json and --debug.
+
+    A parameter whose default is a tuple is a flag that can be repeated. One named `remainder` is no
+    flag: it gets the words after `--`.
+    """
+
+    def decorate(function: Callable[..., Outcome]) -> Task[Any]:
+        parameters = dict(inspect.signature(function).parameters)
+        wants_remainder = parameters.pop("remainder", None) is not None
+        repeatable = [key for key, value in parameters.items() if value.default == ()]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        flags = [
+            *(inspect.Parameter(key, kind, default=p.default) for key, p in parameters.items()),
+            *(inspect.Parameter(key, kind, default=False) for key in ("json", "debug")),
+        ]
+
+        def body(context: Context, json: bool = False, debug: bool = False, **given: Any) -> None:
+            given |= {key: tuple(given.get(key) or ()) for key in repeatable}
+            if wants_remainder:
+                given["remainder"] = _words_after_dashes()
+            _finish(lambda: function(**given), as_json=json, debug=debug)
+
+        body.__doc__ = function.__doc__
+        body.__name__ = function.__name__
+        signature = inspect.Signature([inspect.Parameter("context", kind), *flags])
+        setattr(body, "__signature__", signature)  # noqa: B010
+        texts = {flag.name: (COMMON_HELP | flag_help)[flag.name] for flag in flags}
+        return Task(body, name, help=texts, auto_shortflags=False, iterable=repeatable)
+
+    return decorate
+
+
+def _words_after_dashes() -> tuple[str, ...]:
+    # Invoke joins these words with spaces, which loses the user's quoting.
+    return tuple(sys.argv[sys.argv.index("--") + 1 :]) if "--" in sys.argv else ()
+
+
+def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
+    # A closed terminal or a `kill` cleans up just as Ctrl-C does, unless nohup said otherwise.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        outcome = work()
+    except KeyboardInterrupt:
+        raise Exit("Interrupted.", code=130) from None
+    except Exception as error:
+        if debug:
+            raise
+        failure = _as_failure(error)
+        console.say(f"error: {failure.message}", "red")
+        if failure.hint:
+            console.say(failure.hint)
+        if as_json:
+            print(json.dumps({"error": failure.message, "hint": failure.hint}, indent=2))
+        raise Exit(code=failure.exit_status) from None
+    if as_json:
+        print(json.dumps(outcome.data, indent=2, default=str))
+    else:
+        for part in outcome.text:
+            console.show(part)
+    if not outcome.ok:
+        raise Exit(code=1)
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, OSError):
+        return Failure(str(error), "Check that path's permissions and its disk's free space.")
+    return Failure(f"{type(error).__name__}: {error}", "This is a bug; --debug shows where.")

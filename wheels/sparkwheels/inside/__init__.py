@@ -1,0 +1,1 @@
+"""Scripts that run inside a builder or an image, on the standard library alone."""

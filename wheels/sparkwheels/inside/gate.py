@@ -1,0 +1,129 @@
+"""Compiler launcher: start a compile only when a core and its share of memory are free.
+
+Ninja is told to start more jobs than there are cores, and each waits here. Light files thus
+overtake a heavy one that does not fit yet. The ledger is a directory of tickets, each locked by its
+owner, so it works across containers and a killed owner frees its share.
+"""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from typing import NamedTuple
+
+DEFAULT_MEMORY = 2 << 30
+DEFAULT_SECONDS = 30.0
+POLL_SECONDS = 0.25
+KILL_SIGNS = (b"Killed", b"due to signal 9", b"out of memory", b"std::bad_alloc")
+
+
+class Ticket(NamedTuple):
+    name: str
+    memory: int
+    seconds: float
+    running: bool
+
+
+def admitted(tickets: list[Ticket], jobs: int, budget: int) -> list[Ticket]:
+    """The waiting tickets that may start now: longest first, passing over what does not fit."""
+    running = [ticket for ticket in tickets if ticket.running]
+    started = []
+    for ticket in sorted(tickets, key=lambda ticket: (-ticket.seconds, ticket.name)):
+        fits = sum(other.memory for other in running) + ticket.memory <= budget
+        if not ticket.running and len(running) < jobs and (fits or not running):
+            running.append(ticket)
+            started.append(ticket)
+    return started
+
+
+def live_tickets(ledger: str) -> Iterator[Ticket]:
+    for name in os.listdir(ledger):
+        with open(os.path.join(ledger, name)) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield Ticket(*json.load(file))
+            else:
+                os.unlink(file.name)
+
+
+@contextmanager
+def exclusive(directory: str) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def turn(ledger: str, ticket: Ticket, jobs: int, budget: int) -> Iterator[None]:
+    with exclusive(ledger):
+        file = open(os.path.join(ledger, ticket.name), "w")  # noqa: SIM115
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(json.dumps(ticket), file=file, flush=True)
+    with file:
+        while not ticket.running:
+            with exclusive(ledger):
+                if ticket in admitted(list(live_tickets(ledger)), jobs, budget):
+                    ticket = ticket._replace(running=True)
+                    file.seek(0)
+                    file.truncate()
+                    print(json.dumps(ticket), file=file, flush=True)
+                    break
+            time.sleep(POLL_SECONDS)
+        yield
+
+
+def estimate(output: str, costs: list[tuple[str, int, float]]) -> tuple[int, float]:
+    """Memory and seconds from the first pattern that matches the object file."""
+    for pattern, memory, seconds in costs:
+        if fnmatch(output, pattern):
+            return memory, seconds
+    return DEFAULT_MEMORY, DEFAULT_SECONDS
+
+
+def compile_once(argv: list[str]) -> tuple[int, bytes, int, float]:
+    """Exit status, diagnostics, peak memory and CPU seconds of one compile."""
+    with subprocess.Popen(argv, stderr=subprocess.PIPE) as child:
+        assert child.stderr is not None
+        diagnostics = child.stderr.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode, diagnostics, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
+
+
+def was_killed(status: int, diagnostics: bytes) -> bool:
+    return status in (-9, 137) or (status != 0 and any(s in diagnostics for s in KILL_SIGNS))
+
+
+def main(argv: list[str]) -> int:
+    with open(os.environ["SPARKWHEELS_GATE"]) as file:
+        gate = json.load(file)
+    # ccache before 4.14 does not know the long spelling, and then caches nothing.
+    argv = ["-MD" if word == "--generate-dependencies-with-compile" else word for word in argv]
+    output = argv[argv.index("-o") + 1] if "-o" in argv[:-1] else argv[-1]
+    memory, seconds = estimate(output, gate["costs"])
+    while True:
+        ticket = Ticket(os.urandom(8).hex(), memory, seconds, running=False)
+        with turn(gate["ledger"], ticket, gate["jobs"], gate["memory"]):
+            status, diagnostics, peak, cpu = compile_once([*gate["prefix"], *argv])
+        killed = was_killed(status, diagnostics)
+        with open(gate["report"], "a") as report:
+            entry = {"file": output, "memory": peak, "seconds": cpu, "killed": killed}
+            report.write(json.dumps(entry) + "\n")
+        if not killed or memory >= gate["memory"]:
+            sys.stderr.buffer.write(diagnostics)
+            return status if status >= 0 else 128 - status
+        memory = min(max(2 * memory, 2 * peak), gate["memory"])
+        print(f"sparkwheels: {output} ran out of memory; again, beside fewer jobs", flush=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
