@@ -1,0 +1,44 @@
+"""A profile's [audit] table: what a release must hold, and which findings it may have."""
+
+import re
+from fnmatch import fnmatchcase
+
+from pydantic import Field, field_validator
+
+from sparkwheels.audit.families import FAMILIES
+from sparkwheels.errors import suggest
+from sparkwheels.frozen import Frozen
+
+
+class Policy(Frozen):
+    require: tuple[str, ...] = Field(
+        default=(),
+        description="Kernel families that every arch must be able to load with the oldest driver.",
+    )
+    accept: dict[str, str] = Field(
+        default={},
+        description="Findings that do not stop a release: an id or a glob, and the reason.",
+    )
+
+    @field_validator("require")
+    @classmethod
+    def _known_families(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(re.sub(r"[\s_]+", "-", name.strip().lower()) for name in given))
+        for name in names:
+            if name not in FAMILIES:
+                raise ValueError(f"{name!r} is not a kernel family. {suggest(name, FAMILIES)}")
+        return names
+
+    @field_validator("accept")
+    @classmethod
+    def _reasons_given(cls, given: dict[str, str]) -> dict[str, str]:
+        for pattern, reason in given.items():
+            if not reason.strip():
+                raise ValueError(f"say why {pattern!r} is accepted")
+        return {pattern: reason.strip() for pattern, reason in given.items()}
+
+    def accepting(self, finding_id: str) -> str | None:
+        """The entry of `accept` that covers a finding: its own id, else the first glob."""
+        if finding_id in self.accept:
+            return finding_id
+        return next((glob for glob in self.accept if fnmatchcase(finding_id, glob)), None)
