@@ -1,0 +1,93 @@
+"""What both engines offer: run a step in a directory, and never let it outlive this process."""
+
+import os
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sparkwheels.frozen import Frozen
+
+INSIDE = Path(__file__).resolve().parents[1] / "inside"
+
+# Every step's stdin is a pipe that only this process can write to. However we end, even by SIGKILL,
+# the pipe closes and the step stops itself; the engines' own signal forwarding promises less.
+TETHER = (
+    "sh",
+    "-c",
+    'trap "exit 143" TERM; exec 3<&0; (read -r _ <&3; kill -TERM 0) >/dev/null 2>&1 &'
+    ' "$@" 3<&- & wait $!',
+    "sh",
+)
+
+
+class Toolchain(Frozen):
+    """What an engine compiles with, as `inside/probe.py` reports it."""
+
+    system: str
+    executable: str
+    python: str
+    glibc: str
+    compiler: str
+    ccache: bool
+    packages: dict[str, str]  # Those of the system's Python, for a base that provides torch.
+
+
+@dataclass(frozen=True)
+class Step:
+    argv: Sequence[str]
+    root: Path  # The working directory. Each mount appears in it under its name.
+    env: Mapping[str, str] = field(default_factory=dict)
+    readable: Mapping[str, Path] = field(default_factory=dict)
+    writable: Mapping[str, Path] = field(default_factory=dict)
+    network: bool = False
+    gpu: bool = False
+    memory: int | None = None
+
+
+class Engine(ABC):
+    name: str
+    toolchain: Toolchain
+
+    def __init__(self) -> None:
+        self._tether, self._held = (os.fdopen(end, mode) for end, mode in zip(os.pipe(), "rw"))  # noqa: B905
+        self.stopped = False
+
+    @abstractmethod
+    def view(self, root: Path) -> Path:
+        """The path at which a step sees its root."""
+
+    @abstractmethod
+    def search_path(self) -> str:
+        """The PATH that a step has unless it sets one."""
+
+    @abstractmethod
+    def command(self, step: Step, *, interactive: bool = False) -> list[str]:
+        """Put the step's mounts in place, and return the argv that runs it."""
+
+    def run(self, step: Step, on_line: Callable[[str], None]) -> int:
+        """Run a step to its end, handing over each line of its output."""
+        with subprocess.Popen(
+            self.command(step),
+            stdin=self._tether,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as child:
+            assert child.stdout is not None
+            try:
+                for line in child.stdout:
+                    on_line(line)
+            except BaseException:
+                self.stop()
+                child.communicate()
+                raise
+        return child.returncode
+
+    def stop(self) -> None:
+        """End every step, running or still to come."""
+        self.stopped = True
+        self._held.close()

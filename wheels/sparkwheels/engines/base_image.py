@@ -1,0 +1,85 @@
+"""The image under the builder and the runtime: pulled, or else bootstrapped."""
+
+import os
+import shutil
+from pathlib import Path
+
+from sparkwheels import console, files, process
+from sparkwheels.engines.container import inspect
+from sparkwheels.errors import Failure, Unreachable
+from sparkwheels.frozen import fingerprint
+from sparkwheels.home import Home
+from sparkwheels.target import PLATFORMS, Cpu, parse_cpu
+
+DEFAULT = "docker.io/library/ubuntu:24.04"
+BOOTSTRAP = "bootstrap"
+DEBIAN_SUITE = "trixie"
+
+
+def local_tag(reference: str, cpu: Cpu) -> str:
+    """Our own name for a base, because one reference means a different image for each CPU."""
+    name = DEBIAN_SUITE if reference == BOOTSTRAP else fingerprint(reference)[:16]
+    return f"localhost/sparkwheels/base:{name}-{cpu}"
+
+
+def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool) -> str:
+    """The local tag of the base. Only the default may be replaced by a bootstrapped one."""
+    replaceable = reference.partition("@")[0] in (DEFAULT, BOOTSTRAP)
+    wanted, bootstrapped = local_tag(reference, cpu), local_tag(BOOTSTRAP, cpu)
+    with home.exclusive(f"{program}-base", "getting the base image"):
+        for tag in (wanted, bootstrapped) if replaceable else (wanted,):
+            if inspect(program, tag):
+                return tag
+        if reference != BOOTSTRAP:
+            try:
+                _pull(program, cpu, reference, offline=offline)
+                process.run([program, "tag", reference, wanted])
+                return wanted
+            except Unreachable as failure:
+                if not replaceable:
+                    raise
+                console.warn(f"{failure.message}\nBootstrapping Debian 13 in its place.")
+        archive = _root_file_system(home, cpu, offline=offline)
+        os_name, _, arch = PLATFORMS[cpu].partition("/")
+        flags = [f"--platform={os_name}/{arch}" if program == "docker" else f"--arch={arch}"]
+        process.run([program, "import", *flags, archive, bootstrapped])
+        return bootstrapped
+
+
+def digest(program: str, tag: str) -> str:
+    """The registry's digest of a pulled image; empty for one that was made here."""
+    template = "{{range .RepoDigests}}{{println .}}{{end}}"
+    listed = process.run([program, "image", "inspect", "--format", template, tag]).split()
+    pulled = [name for name in listed if not name.startswith("localhost/")]
+    return pulled[0].partition("@")[2] if pulled else ""
+
+
+def _pull(program: str, cpu: Cpu, reference: str, *, offline: bool) -> None:
+    if cpu == parse_cpu() and inspect(program, reference):
+        return
+    if offline:
+        raise Unreachable(f"base image {reference}: {program} does not have it (--offline)")
+    try:
+        with console.progress(f"Pulling {reference}"):
+            process.run([program, "pull", "--quiet", f"--platform={PLATFORMS[cpu]}", reference])
+    except process.CommandFailed as error:
+        reason = error.output.strip().rpartition("\n")[2].rpartition(": ")[2]
+        raise Unreachable(f"base image {reference} cannot be pulled: {reason}") from error
+
+
+def _root_file_system(home: Home, cpu: Cpu, *, offline: bool) -> Path:
+    archive = home.cache / f"{DEBIAN_SUITE}-{cpu}.tar"
+    if archive.exists():
+        return archive
+    if offline:
+        raise Unreachable("there is no base image yet, and --offline forbids making one")
+    if not shutil.which("mmdebstrap"):
+        raise Failure(
+            "bootstrapping a base image needs mmdebstrap",
+            "Run `sudo apt install mmdebstrap debian-archive-keyring`, or use --engine host.",
+        )
+    flags = ["--variant=minbase", "--include=ca-certificates", "--format=tar"]
+    flags += [f"--architectures={os.path.basename(PLATFORMS[cpu])}"]
+    with console.progress("Bootstrapping Debian 13"), files.atomic(archive) as partial:
+        process.run(["mmdebstrap", *flags, DEBIAN_SUITE, partial])
+    return archive

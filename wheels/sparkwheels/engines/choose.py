@@ -1,0 +1,104 @@
+"""Choose an engine, and give it a builder image."""
+
+import shutil
+from collections.abc import Sequence
+
+from sparkwheels import console, files, process
+from sparkwheels.engines import base_image, layers
+from sparkwheels.engines.base import INSIDE, Engine, Toolchain
+from sparkwheels.engines.container import ContainerEngine
+from sparkwheels.engines.host import HostEngine
+from sparkwheels.errors import BadInput, Failure, Unreachable, suggest
+from sparkwheels.frozen import fingerprint
+from sparkwheels.home import Home
+from sparkwheels.target import Cpu, parse_cpu
+
+PROGRAMS = ("docker", "podman")
+CHOICES = ("auto", *PROGRAMS, "host")
+BUILDER_PACKAGES = ("ca-certificates", "ccache", "g++", "git", "make", "patch", "python3-dev")
+ANSWER_SECONDS = 20
+
+
+def _candidates(choice: str) -> Sequence[str]:
+    choice = choice.strip().lower()
+    if choice not in CHOICES:
+        raise BadInput(f"there is no engine {choice!r}", suggest(choice, CHOICES))
+    return CHOICES[1:] if choice == "auto" else (choice,)
+
+
+def _ask(program: str) -> None:
+    if not shutil.which(program):
+        raise Failure(f"{program} is not installed", "Install it, or choose another --engine.")
+    try:
+        process.run([program, "version"], timeout=ANSWER_SECONDS)
+    except process.CommandFailed as error:
+        reason = error.output.strip().rpartition("\n")[2]
+        hint = f"Check that `{program} info` works for this user, or choose another --engine."
+        raise Failure(f"{program} does not answer: {reason}", hint) from error
+
+
+def container_program(choice: str = "auto") -> str:
+    """Docker, else Podman, for work that only a container can do."""
+    reasons = []
+    for program in _candidates(choice):
+        try:
+            if program != "host":
+                _ask(program)
+                return program
+        except Failure as failure:
+            reasons.append(failure.message)
+    message = "; ".join(reasons) or "--engine host has no images"
+    raise Failure(message, "This task needs Docker or Podman.")
+
+
+def builder(
+    home: Home, choice: str, cpu: Cpu, base: str, apt: Sequence[str] = (), *, offline: bool = False
+) -> Engine:
+    """The first engine that works, of those that `choice` allows."""
+    *fallible, last = _candidates(choice)
+    own_base = base.partition("@")[0] not in (base_image.DEFAULT, base_image.BOOTSTRAP)
+
+    def start(name: str) -> Engine:
+        if name != "host":
+            return _container(home, name, cpu, base, apt, offline=offline)
+        if cpu != parse_cpu():
+            raise Failure(f"only a container can build for {cpu} here", "Use Docker or Podman.")
+        if own_base:
+            raise Failure(f"only a container can build on {base}", "Use Docker or Podman.")
+        return HostEngine()
+
+    for name in filter(shutil.which, fallible):
+        try:
+            return start(name)
+        except Failure as failure:
+            if own_base and isinstance(failure, Unreachable):
+                raise
+            console.warn(f"passing over {name}: {failure.message}")
+    return start(last)
+
+
+def _container(
+    home: Home, program: str, cpu: Cpu, base: str, apt: Sequence[str], *, offline: bool
+) -> Engine:
+    """An engine whose toolchain is remembered, so that planning starts no container."""
+    _ask(program)
+    layer = layers.apt_layer([*BUILDER_PACKAGES, *apt])
+    probe = INSIDE / "probe.py"
+    identity = fingerprint([program, cpu, base, layer.argv, probe.read_text()])
+    memory = home.cache / "toolchains" / f"{identity[:16]}.json"
+
+    def make_image() -> str:
+        parent = base_image.obtain(home, program, cpu, base, offline=offline)
+        image = layers.add_layer(home, program, cpu, parent, layer)
+        found = ContainerEngine(program, cpu, lambda: image).probe(probe)
+        changed = memory.exists() and Toolchain.model_validate_json(memory.read_text()) != found
+        files.write_text(memory, found.model_dump_json())
+        if changed:
+            raise Failure("the builder image has changed since the last run", "Run this again.")
+        return image
+
+    engine = ContainerEngine(program, cpu, make_image)
+    if not memory.exists():
+        engine.search_path()  # Makes the image.
+    engine.toolchain = Toolchain.model_validate_json(memory.read_text())
+    return engine

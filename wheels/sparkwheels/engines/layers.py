@@ -1,0 +1,78 @@
+"""Make images one layer at a time: run a command in the parent, then commit the container.
+
+Unlike `docker build`, this mounts caches and credentials without BuildKit, so it works the same on
+every Docker and Podman. A layer is tagged by what went into it, and is never made twice.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sparkwheels import console, process
+from sparkwheels.engines import container
+from sparkwheels.engines.base import TETHER, Step
+from sparkwheels.engines.sandbox import run_logged
+from sparkwheels.frozen import fingerprint
+from sparkwheels.home import Home
+from sparkwheels.target import Cpu
+
+REPOSITORY = "localhost/sparkwheels/layer"
+APT_INSTALL = (
+    "export DEBIAN_FRONTEND=noninteractive; apt-get update"
+    ' && apt-get install --yes --no-install-recommends -- "$@"'
+    " && apt-get clean && rm -rf /var/lib/apt/lists/*"
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    label: str
+    argv: Sequence[str]
+    content: object = None  # What the mounts contribute to the result.
+    mounts: Mapping[str, Path] = field(default_factory=dict)  # Read-only, by absolute path.
+    changes: Sequence[str] = ()  # Containerfile instructions: ENV, LABEL, CMD.
+
+
+def apt_layer(packages: Sequence[str]) -> Layer:
+    return Layer("Installing system packages", ["sh", "-c", APT_INSTALL, "sh", *sorted(packages)])
+
+
+class _Committable(container.ContainerEngine):
+    """Runs a layer's command as root, in a container that stays to be committed."""
+
+    def __init__(self, program: str, cpu: Cpu, parent: str) -> None:
+        super().__init__(program, cpu, lambda: parent)
+        self.container = f"sparkwheels-layer-{os.urandom(6).hex()}"
+
+    def command(self, step: Step, *, interactive: bool = False) -> list[str]:
+        mounts = [container.volume(path, Path(at), "ro") for at, path in step.readable.items()]
+        flags = [f"--name={self.container}", "--interactive", "--network=host", "--user=0"]
+        return [*self.run_words(), *flags, *mounts, self.image, *TETHER, *step.argv]
+
+
+def layer_tag(program: str, parent: str, layer: Layer) -> str:
+    parent_id = (container.inspect(program, parent) or {})["Id"]
+    return f"{REPOSITORY}:{fingerprint([parent_id, layer.argv, layer.content, layer.changes])[:16]}"
+
+
+def add_layer(home: Home, program: str, cpu: Cpu, parent: str, layer: Layer) -> str:
+    """The tag of `parent` with the layer on top."""
+    tag = layer_tag(program, parent, layer)
+    name = tag.replace("localhost/sparkwheels/", f"{program}-").replace(":", "-")
+    with home.exclusive(name, layer.label.lower()):
+        if container.inspect(program, tag):
+            return tag
+        engine = _Committable(program, cpu, parent)
+        changes = [f"--change={line}" for line in ('CMD ["bash"]', *layer.changes)]
+        try:
+            step = Step(layer.argv, home.root, readable=layer.mounts)
+            run_logged(engine, step, layer.label, home.logs / f"{name}.log")
+            with console.progress("Committing the layer"):
+                process.run([program, "commit", *changes, engine.container, tag])
+        finally:
+            engine.stop()
+            with suppress(process.CommandFailed):
+                process.run([program, "rm", "--force", engine.container])
+    return tag

@@ -1,0 +1,11 @@
+"""The tags and labels by which a release's image is found."""
+
+RELEASE_LABEL = "sparkwheels.release"
+PROFILE_LABEL = "sparkwheels.profile"
+DRIVER_LABEL = "sparkwheels.driver"
+PINS_LABEL = "sparkwheels.pins"
+COMMUNITY_TAG = "vllm-node"  # What launch scripts for Sparks expect.
+
+
+def tag(profile: str, release_id: str = "latest") -> str:
+    return f"localhost/sparkwheels/{profile}:{release_id}"
