@@ -1,1 +1,45 @@
-"""Reads the compiled code in wheels, and says what a GPU and its driver could load."""
+"""Reads the compiled code in wheels, and says what a GPU and its driver could load.
+
+Every profile imports `policy`, so the readers are imported only when an audit runs.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+from sparkwheels.audit.policy import Policy
+from sparkwheels.audit.render import render
+from sparkwheels.audit.report import Finding, Report
+from sparkwheels.target import Arch
+
+__all__ = ["Finding", "Policy", "Report", "check", "render", "unloadable_libraries"]
+
+
+def check(
+    wheels: Sequence[Path],
+    archs: Sequence[Arch],
+    driver: int,
+    policy: Policy,
+    dependencies: Mapping[str, str] = MappingProxyType({}),
+    cache: Path | None = None,
+) -> Report:
+    """Audit wheels as one set. `dependencies` has the versions of the rest of the set, by name.
+
+    With a `cache` directory, no wheel or library is read twice, whatever the target or policy.
+    """
+    from sparkwheels.audit.contents import read_wheel
+    from sparkwheels.audit.judge import judge
+
+    contents = {wheel: read_wheel(wheel, cache) for wheel in wheels}
+    return judge(contents, archs, driver, policy, dependencies)
+
+
+def unloadable_libraries(
+    wheel: Path, archs: Sequence[Arch], cache: Path | None = None
+) -> list[str]:
+    """The libraries that have kernels, of which no listed arch could load any, with any driver."""
+    from sparkwheels.audit.contents import read_wheel
+    from sparkwheels.audit.kernels import is_unloadable
+
+    binaries = read_wheel(wheel, cache).binaries
+    return [member for member, binary in binaries.items() if is_unloadable(binary, archs)]

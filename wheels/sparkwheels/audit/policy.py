@@ -37,8 +37,7 @@ class Policy(Frozen):
                 raise ValueError(f"say why {pattern!r} is accepted")
         return {pattern: reason.strip() for pattern, reason in given.items()}
 
-    def accepting(self, finding_id: str) -> str | None:
-        """The entry of `accept` that covers a finding: its own id, else the first glob."""
-        if finding_id in self.accept:
-            return finding_id
-        return next((glob for glob in self.accept if fnmatchcase(finding_id, glob)), None)
+    def reason(self, finding_id: str) -> str | None:
+        """Why a finding is accepted: by its own id, else by the first glob that covers it."""
+        reasons = (why for glob, why in self.accept.items() if fnmatchcase(finding_id, glob))
+        return self.accept.get(finding_id) or next(reasons, None)

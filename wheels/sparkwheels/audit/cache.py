@@ -1,0 +1,40 @@
+"""Remembers what was read from a file, by the hash of its bytes."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from sparkwheels import files
+from sparkwheels.frozen import Frozen, fingerprint
+
+Value = TypeVar("Value", bound=Frozen)
+_READERS = ("archive", "binary", "contents", "device", "families")
+
+
+@cache
+def _edition() -> str:
+    """Changes with the code that reads, so that nothing stale is ever believed."""
+    return fingerprint([files.sha256(Path(__file__).with_name(f"{x}.py")) for x in _READERS])[:12]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path | None  # None remembers nothing.
+
+    def get(self, model: type[Value], digest: str) -> Value | None:
+        try:
+            path = self._path(model, digest)
+            return model.model_validate_json(path.read_bytes()) if path else None
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def put(self, value: Value, digest: str) -> Value:
+        if path := self._path(type(value), digest):
+            files.write_text(path, value.model_dump_json(exclude_defaults=True))
+        return value
+
+    def _path(self, model: type[Frozen], digest: str) -> Path | None:
+        return self.root and self.root / _edition() / f"{model.__name__.lower()}-{digest}.json"

@@ -1,0 +1,147 @@
+"""Reads a wheel once, into facts that hold for any target, policy and file name."""
+
+import base64
+import csv
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Mapping
+from email.parser import HeaderParser
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from zipfile import ZipFile, ZipInfo
+
+from sparkwheels import files
+from sparkwheels.audit.archive import CHUNK_BYTES, open_wheel, packed_digest
+from sparkwheels.audit.binary import MAGICS, Binary, read_binary
+from sparkwheels.audit.cache import Cache
+from sparkwheels.errors import BadInput
+from sparkwheels.frozen import Frozen
+
+IN_MEMORY_BYTES = 128 << 20  # A larger library goes through a temporary file.
+MAX_METADATA_BYTES = 64 << 20
+
+
+class Contents(Frozen):
+    dist_info: str
+    name: str
+    version: str
+    tags: tuple[str, ...]
+    requires: tuple[str, ...]
+    torch: str | None  # What it was compiled against, if we built it.
+    record_faults: tuple[str, ...]
+    binaries: dict[str, Binary]
+
+
+class Member(Frozen):
+    sha256: str
+    binary: Binary | None = None
+
+
+def read_wheel(path: Path, cache_root: Path | None = None) -> Contents:
+    if not path.is_file():
+        raise BadInput(f"there is no file {path}", "Give the path of a .whl file.")
+    cache = Cache(cache_root)
+    digest = files.sha256(path) if cache_root else ""
+    return cache.get(Contents, digest) or cache.put(_read(path, cache), digest)
+
+
+def _read(path: Path, cache: Cache) -> Contents:
+    with open_wheel(path) as archive:
+        tops = {name.partition("/")[0] for name in archive.namelist()}
+        dist_infos = [top for top in tops if top.endswith(".dist-info")]
+        if len(dist_infos) != 1:
+            raise BadInput(
+                f"{path} is not a wheel: it has {len(dist_infos)} .dist-info directories, not one",
+                "Download or build it again.",
+            )
+        members = {
+            info.filename: _member(path, archive, info, cache)
+            for info in archive.infolist()
+            if not info.is_dir()
+        }
+
+        def text(name: str) -> str:
+            name = f"{dist_infos[0]}/{name}"
+            if name not in members:
+                return ""
+            if archive.getinfo(name).file_size > MAX_METADATA_BYTES:
+                raise BadInput(f"{path} is refused: {name} is over {MAX_METADATA_BYTES >> 20} MiB")
+            return archive.read(name).decode("utf-8-sig", errors="replace")
+
+        metadata, wheel = (HeaderParser().parsestr(text(name)) for name in ("METADATA", "WHEEL"))
+        return Contents(
+            dist_info=dist_infos[0],
+            name=metadata.get("Name", "").strip(),
+            version=metadata.get("Version", "").strip(),
+            tags=tuple(tag.strip() for tag in wheel.get_all("Tag", [])),
+            requires=tuple(metadata.get_all("Requires-Dist", [])),
+            torch=_compiled_against(text("sparkwheels.json")),
+            record_faults=tuple(_record_faults(text("RECORD"), dist_infos[0], archive, members)),
+            binaries={name: m.binary for name, m in sorted(members.items()) if m.binary},
+        )
+
+
+def _member(path: Path, archive: ZipFile, info: ZipInfo, cache: Cache) -> Member:
+    if not cache.root or info.file_size < CHUNK_BYTES:
+        return _inflate(archive, info, cache)
+    digest = packed_digest(path, info)
+    return cache.get(Member, digest) or cache.put(_inflate(archive, info, cache), digest)
+
+
+def _inflate(archive: ZipFile, info: ZipInfo, cache: Cache) -> Member:
+    with archive.open(info) as source, SpooledTemporaryFile(IN_MEMORY_BYTES) as copy:
+        digest = hashlib.sha256()
+        chunk = source.read(CHUNK_BYTES)
+        compiled = chunk.startswith(MAGICS)
+        while chunk:
+            digest.update(chunk)
+            if compiled:
+                copy.write(chunk)
+            chunk = source.read(CHUNK_BYTES)
+        sha256 = digest.hexdigest()
+        if not compiled:
+            return Member(sha256=sha256)
+        if not (binary := cache.get(Binary, sha256)):
+            binary = read_binary(copy)
+            if not binary.loose:  # Those come by the thousand, and are as quick to read as a cache.
+                cache.put(binary, sha256)
+        return Member(sha256=sha256, binary=binary)
+
+
+def _compiled_against(record: str) -> str | None:
+    try:
+        version = json.loads(record)["inputs"]["torch"]
+    except (ValueError, LookupError, TypeError):
+        return None
+    return str(version) if version else None
+
+
+def _record_faults(
+    record: str, dist_info: str, archive: ZipFile, members: Mapping[str, Member]
+) -> Iterator[str]:
+    try:
+        rows = {row[0]: [*row[1:], "", ""] for row in csv.reader(io.StringIO(record, None)) if row}
+    except csv.Error:
+        rows = {}
+    if not rows:
+        yield "it is missing, or is not a list of files"
+        return
+    yield from (
+        f"{name} is listed but absent" for name in rows if name not in members and name[-1:] != "/"
+    )
+    unhashed = {f"{dist_info}/RECORD{suffix}" for suffix in ("", ".jws", ".p7s")}
+    for name in sorted(members.keys() - unhashed):
+        if name not in rows:
+            yield f"{name} is not listed"
+            continue
+        algorithm, _, listed = rows[name][0].partition("=")
+        if algorithm in ("sha384", "sha512"):
+            with archive.open(name) as file:
+                digest = hashlib.file_digest(file, algorithm).digest()  # type: ignore[arg-type]
+        else:
+            digest = bytes.fromhex(members[name].sha256)
+        if listed.rstrip("=") != base64.urlsafe_b64encode(digest).decode().rstrip("="):
+            yield f"{name} has another hash"
+        elif rows[name][1] not in ("", str(archive.getinfo(name).file_size)):
+            yield f"{name} has another size"

@@ -1,0 +1,87 @@
+"""Holds the contents of a set of wheels against a target and a policy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from sparkwheels.audit import kernels, packages
+from sparkwheels.audit.contents import Contents
+from sparkwheels.audit.packages import Package
+from sparkwheels.audit.policy import Policy
+from sparkwheels.audit.report import Finding, Report, WheelReport
+from sparkwheels.target import Arch
+
+JIT_CACHE = "flashinfer-jit-cache"
+# NVIDIA's cubins are for datacentre GPUs. The package still earns its place on any other: vLLM
+# turns XQA decode off unless it imports.
+CUBINS = "flashinfer-cubin"
+
+
+def judge(
+    wheels: Mapping[Path, Contents],
+    archs: Sequence[Arch],
+    driver: int,
+    policy: Policy,
+    dependencies: Mapping[str, str],
+) -> Report:
+    members = [Package.of(path, contents) for path, contents in wheels.items()]
+    reports = tuple(_survey(package, archs, driver) for package in members)
+    libraries = [library for report in reports for library in report.libraries]
+    findings = [
+        *(finding for package in members for finding in _findings(package, archs, driver)),
+        *kernels.family_findings(policy.require, libraries, archs, driver),
+        *packages.conflict_findings(members, dependencies),
+    ]
+    drivers = (on.driver_needed for library in libraries for on in library.on.values())
+    return Report(
+        arch=tuple(map(str, archs)),
+        driver=driver,
+        driver_needed=max(filter(None, drivers), default=None),
+        findings=tuple(f.model_copy(update={"accepted": policy.reason(f.id)}) for f in findings),
+        notes=tuple(_notes(members, archs, policy, findings)),
+        wheels=reports,
+    )
+
+
+def _survey(package: Package, archs: Sequence[Arch], driver: int) -> WheelReport:
+    binaries = package.contents.binaries.items()
+    libraries = (kernels.survey(path, b, archs, driver) for path, b in binaries if b.fatbins)
+    return WheelReport(filename=package.filename, name=package.name, libraries=tuple(libraries))
+
+
+def _findings(package: Package, archs: Sequence[Arch], driver: int) -> Iterator[Finding]:
+    yield from packages.identity_findings(package)
+    yield from packages.system_findings(package)
+    binaries = {path: b for path, b in package.contents.binaries.items() if b.fatbins}
+    for path, binary in binaries.items():
+        yield from kernels.library_findings(path, binary, archs, driver)
+
+    # Upstream's own jit-cache is a shim, which requires one package of modules for each arch.
+    shim = any(wanted.name.startswith(f"{JIT_CACHE}-") for wanted in package.requirements())
+    if package.name.startswith(JIT_CACHE) and not binaries and not shim:
+        yield Finding(
+            id=f"empty-jit-cache:{package.name}",
+            message=f"{package.filename} has no module with a kernel, so FlashInfer would compile "
+            "each one at start-up",
+        )
+    already_said = all(kernels.is_unloadable(binary, archs) for binary in binaries.values())
+    if package.name != CUBINS and not already_said and (unserved := _unserved(package, archs)):
+        message = f"{package.filename} has kernels, but none that {unserved} can load"
+        yield Finding(id=f"no-kernels:{package.name}", message=message)
+
+
+def _unserved(package: Package, archs: Sequence[Arch]) -> str:
+    binaries = package.contents.binaries.values()
+    names = [arch.sm for arch in archs if not any(kernels.serves(b, arch) for b in binaries)]
+    return kernels.join(names, "or")
+
+
+def _notes(
+    members: Sequence[Package], archs: Sequence[Arch], policy: Policy, findings: Sequence[Finding]
+) -> Iterator[str]:
+    for package in members:
+        if package.name == CUBINS and (unserved := _unserved(package, archs)):
+            yield f"{CUBINS} has no cubin for {unserved}; vLLM needs only to import it"
+    for glob in policy.accept:
+        if not any(glob == f.id or fnmatchcase(f.id, glob) for f in findings):
+            yield f"the profile accepts {glob!r}, which matches no finding"

@@ -1,0 +1,70 @@
+"""A report as people read it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from sparkwheels import console
+from sparkwheels.audit.families import FAMILIES
+from sparkwheels.audit.report import Counts, Library, Report, WheelReport, total
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+VERDICTS = ("native", "JIT", "too new", "unloadable")
+MAX_ROWS = 30  # A jit-cache has hundreds of modules; the findings name those that matter.
+
+
+def render(report: Report) -> "list[RenderableType]":
+    """The tables, findings and verdict, for an Outcome."""
+    parts: list[RenderableType] = []
+    for wheel in report.wheels:
+        if not wheel.libraries:
+            parts += [f"{wheel.filename}: no device code", ""]
+            continue
+        for arch in report.arch:
+            heading = f"{wheel.filename} on {arch} with driver {report.driver}: kernels (fatbins)"
+            table = console.table(("library", *VERDICTS, "holds"), _library_rows(wheel, arch))
+            parts += [heading, table, ""]
+    for arch in report.arch:
+        if rows := list(_family_rows(report, arch)):
+            parts += [console.table((f"family on {arch}", *VERDICTS), rows), ""]
+    parts += [f"note: {note}" for note in report.notes]
+    for finding in report.findings:
+        lines = [f"{'accepted' if finding.accepted else 'FAILED'} {finding.id}", finding.message]
+        parts.append(
+            "\n  ".join([*lines, f"Reason: {finding.accepted}"] if finding.accepted else lines)
+        )
+    failed = sum(not finding.accepted for finding in report.findings)
+    verdict = f"The audit failed, with {failed} finding{'s' * (failed > 1)}."
+    parts.append("The audit passed." if report.ok else verdict)
+    if report.driver_needed:
+        parts.append(f"Driver {report.driver_needed} or newer loads all the code that fits.")
+    return parts
+
+
+def _library_rows(wheel: WheelReport, arch: str) -> Iterator[Sequence[str]]:
+    libraries = [library for library in wheel.libraries if not library.loose]
+    loose = [library for library in wheel.libraries if library.loose]
+    if len(libraries) > MAX_ROWS:
+        yield _row(f"{len(libraries):,} libraries", libraries, arch)
+    else:
+        yield from (_row(library.path, [library], arch) for library in libraries)
+    if loose:
+        yield _row(loose[0].path if len(loose) == 1 else f"{len(loose):,} loose files", loose, arch)
+
+
+def _row(label: str, libraries: Sequence[Library], arch: str) -> Sequence[str]:
+    kernels = total(library.on[arch].kernels for library in libraries)
+    fatbins = dict(total(library.on[arch].fatbins for library in libraries))
+    cells = (f"{count:,} ({fatbins[key]:,})" if fatbins[key] else "-" for key, count in kernels)
+    images = Counter(name for library in libraries for name in library.compiled)
+    return label, *cells, " ".join(images)
+
+
+def _family_rows(report: Report, arch: str) -> Iterator[Sequence[str]]:
+    loadings = [library.on[arch] for wheel in report.wheels for library in wheel.libraries]
+    for name in FAMILIES:
+        counts = total(on.families[name] for on in loadings if name in on.families)
+        if counts != Counts():
+            yield name, *(f"{count:,}" if count else "-" for _, count in counts)
