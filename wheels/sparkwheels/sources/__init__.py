@@ -1,0 +1,1 @@
+"""Pinned sources, and the vault that keeps them."""
