@@ -1,0 +1,246 @@
+"""Parsing unified diffs: git's, with renames, modes and binary files, and plain ones."""
+
+import codecs
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sparkwheels.errors import BadInput
+from sparkwheels.sources.paths import escapes, parts_of
+
+NO_FILE = "/dev/null"
+GITLINK = "160000"
+USUAL_CONTEXT = 3
+REMAKE = "Make the patch again with `git diff --binary` or `diff -u`."
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_MAIL = re.compile(r"From [0-9a-f]{40} ")
+_EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) ")  # How `diff -N` dates a file that is absent.
+_BINARY_LEFT_OUT = re.compile(r"Binary files .* differ$")
+_GIT_FIELD = re.compile(
+    r"((?:old|new|new file|deleted file) mode|(?:rename|copy) (?:from|to)"
+    r"|(?:dis)?similarity index|index) (.+)"
+)
+
+
+@dataclass(frozen=True)
+class Hunk:
+    old_start: int
+    new_start: int
+    lines: tuple[str, ...]  # Each with its mark (" ", "-" or "+") and its line end.
+
+    def side(self, mark: str) -> list[str]:
+        return [line[1:] for line in self.lines if line[0] in (" ", mark)]
+
+    def reversed(self) -> "Hunk":
+        marks = {" ": " ", "-": "+", "+": "-"}
+        lines = tuple(marks[line[0]] + line[1:] for line in self.lines)
+        return Hunk(self.new_start, self.old_start, lines)
+
+
+@dataclass(frozen=True)
+class Binary:
+    old_id: str
+    new_id: str
+    forward: tuple[str, ...]  # "literal SIZE" or "delta SIZE", then lines of base 85.
+    backward: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    old: str | None  # None where the file is created.
+    new: str | None  # None where it is deleted.
+    hunks: tuple[Hunk, ...] = ()
+    binary: Binary | None = None
+    old_mode: str = ""
+    new_mode: str = ""
+    copies: bool = False
+    commit: int = 0  # Which mail it is in: one file may hold a series.
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(path for path in (self.old, self.new) if path))
+
+    def reversed(self) -> Self:
+        data = self.binary
+        return replace(
+            self,
+            old=self.new,
+            new=self.old,
+            hunks=tuple(hunk.reversed() for hunk in self.hunks),
+            binary=data and Binary(data.new_id, data.old_id, data.backward, data.forward),
+            old_mode=self.new_mode,
+            new_mode=self.old_mode,
+        )
+
+
+def parse(lines: list[str]) -> tuple[str, tuple[FileDiff, ...]]:
+    """The text before the first diff, and the diffs."""
+    return _Parser(lines).parse()
+
+
+class _Parser:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.at = 0
+
+    def peek(self, ahead: int = 0) -> str:
+        return self.lines[self.at + ahead] if self.at + ahead < len(self.lines) else ""
+
+    def take(self) -> str:
+        self.at += 1
+        return self.peek(-1)
+
+    def fault(self, what: str, hint: str = REMAKE) -> BadInput:
+        return BadInput(f"line {min(self.at + 1, len(self.lines))}: {what}", hint)
+
+    def parse(self) -> tuple[str, tuple[FileDiff, ...]]:
+        header: list[str] = []
+        diffs: list[FileDiff] = []
+        commit = 0
+        while self.at < len(self.lines):
+            line = self.peek()
+            if line.startswith("diff --git "):
+                diffs.append(replace(self.git_diff(), commit=commit))
+            elif self.at_names():
+                diffs.append(replace(self.plain_diff(), commit=commit))
+            elif _HUNK.match(line):
+                raise self.fault("this hunk belongs to no file")
+            elif _BINARY_LEFT_OUT.match(line):
+                raise self.fault("the binary file's content is missing")
+            else:
+                commit += bool(diffs and _MAIL.match(line))
+                if not diffs and not line.startswith("diff -"):
+                    header.append(line)
+                self.take()
+        if not diffs:
+            raise BadInput("it holds no unified diff", REMAKE)
+        return "\n".join(header).strip("\n"), tuple(diffs)
+
+    def at_names(self) -> bool:
+        return self.peek().startswith("--- ") and self.peek(1).startswith("+++ ")
+
+    def plain_diff(self) -> FileDiff:
+        old_line, new_line = self.peek(), self.peek(1)
+        old, new = (_unquote(line[4:].partition("\t")[0].rstrip()) for line in (old_line, new_line))
+        if NO_FILE in (old, new):
+            path = re.sub(r"^[ab]/", "", old if new == NO_FILE else new)
+        else:
+            path = _without_prefix(old, new)
+            if old != new and new.startswith(old):  # As in `diff -u setup.py setup.py.new`.
+                path = old
+        path = self.checked(path)
+        self.at += 2
+        hunks = self.hunks()
+        created = old == NO_FILE or (_EPOCH.search(old_line) and not hunks[0].side("-"))
+        deleted = new == NO_FILE or (_EPOCH.search(new_line) and not hunks[0].side("+"))
+        return FileDiff(None if created else path, None if deleted else path, hunks)
+
+    def git_diff(self) -> FileDiff:
+        path = _git_path(self.take().removeprefix("diff --git ").rstrip())
+        fields = {}
+        while match := _GIT_FIELD.fullmatch(self.peek()):
+            fields[match[1]] = match[2].rstrip()
+            self.take()
+        old, new = (
+            self.checked(_unquote(fields.get(f"rename {x}") or fields.get(f"copy {x}", "")) or path)
+            for x in ("from", "to")
+        )
+        ids, _, same_mode = fields.get("index", "").partition(" ")
+        diff = FileDiff(
+            old=None if "new file mode" in fields else old,
+            new=None if "deleted file mode" in fields else new,
+            old_mode=fields.get("old mode") or fields.get("deleted file mode", ""),
+            new_mode=fields.get("new mode") or fields.get("new file mode", ""),
+            copies="copy from" in fields,
+        )
+        if GITLINK in (diff.old_mode, diff.new_mode, same_mode):
+            raise self.fault(
+                f"it moves the submodule {new}", "Replace that in the profile instead."
+            )
+        if self.at_names():
+            absent = [self.take()[4:].startswith(NO_FILE) for _ in range(2)]
+            before, after = (None if absent[0] else diff.old), (None if absent[1] else diff.new)
+            return replace(diff, old=before, new=after, hunks=self.hunks())
+        if self.peek() == "GIT binary patch":
+            self.take()
+            old_id, _, new_id = ids.partition("..")
+            return replace(diff, binary=Binary(old_id, new_id, self.block(), self.block()))
+        if diff.old == diff.new and not diff.new_mode and not _BINARY_LEFT_OUT.match(self.peek()):
+            raise self.fault(f"the changes to {new} are missing")
+        return diff
+
+    def checked(self, path: str) -> str:
+        parts = parts_of(path)
+        if escapes(path) or ".git" in map(str.lower, parts):
+            raise self.fault(f"{path} is outside the tree", "Paths start at the project's top.")
+        if not parts:
+            raise self.fault("the file's name cannot be read")
+        return "/".join(parts)
+
+    def block(self) -> tuple[str, ...]:
+        lines = []
+        if self.peek().startswith(("literal ", "delta ")):
+            while line := self.take().rstrip():
+                lines.append(line)
+        return tuple(lines)
+
+    def hunks(self) -> tuple[Hunk, ...]:
+        hunks = []
+        while match := _HUNK.match(self.peek()):
+            hunks.append(self.hunk(match))
+            while self.at < len(self.lines) and not self.peek().strip():
+                self.take()
+        if not hunks:
+            raise self.fault("a hunk should start here")
+        is_signature = self.peek().rstrip() in ("--", "---")
+        if self.peek().startswith(("+", "-", " ")) and not is_signature and not self.at_names():
+            raise self.fault("the hunk is longer than its @@ line says")
+        return tuple(hunks)
+
+    def hunk(self, match: re.Match[str]) -> Hunk:
+        old_start, old_left, new_start, new_left = (int(n or 1) for n in match.groups())
+        lines: list[str] = []
+        self.take()
+        while old_left or new_left or self.peek().startswith("\\"):
+            # Editors trim blank context lines: to nothing, and off the end of the file.
+            line = self.peek() if self.peek().strip("\r") else f" {self.peek()}"
+            if line[0] == "\\" and lines:
+                lines[-1] = lines[-1].removesuffix("\n")
+            else:
+                old_left -= line[0] in " -"
+                new_left -= line[0] in " +"
+                cut_off = self.at >= len(self.lines) + USUAL_CONTEXT
+                if line[0] not in " -+" or min(old_left, new_left) < 0 or cut_off:
+                    raise self.fault("the hunk is shorter than its @@ line says")
+                lines.append(f"{line}\n")
+            self.take()
+        has_context = any(line[0] == " " for line in lines)
+        if not lines or (not has_context and max(old_start, new_start) > 1):
+            raise self.fault("a hunk with no context lines cannot be placed safely")
+        return Hunk(old_start, new_start, tuple(lines))
+
+
+def _unquote(name: str) -> str:
+    """Read a name that git has quoted as C would."""
+    if not re.fullmatch(r'"(?:[^\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"', name):
+        return name
+    escaped = name[1:-1].encode(errors="surrogateescape")
+    raw = codecs.decode(escaped, "unicode_escape").encode("latin-1")
+    return raw.decode(errors="surrogateescape")
+
+
+def _without_prefix(old: str, new: str) -> str:
+    """Drop the first directory where it tells the sides apart, as a/ and b/ do."""
+    (old_top, _, old_rest), (new_top, _, new_rest) = (
+        name.removeprefix("./").partition("/") for name in (old, new)
+    )
+    return new_rest if old_rest and new_rest and old_top != new_top else new
+
+
+def _git_path(names: str) -> str:
+    """The one path in "a/NAME b/NAME", where NAME may hold spaces. Empty for a rename."""
+    for space in (match.start() for match in re.finditer(" ", names)):
+        old, new = _unquote(names[:space]), _unquote(names[space + 1 :])
+        if old == new or ("/" in old and old.partition("/")[2] == new.partition("/")[2]):
+            return _without_prefix(old, new)
+    return ""

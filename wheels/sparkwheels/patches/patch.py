@@ -1,0 +1,70 @@
+"""A patch file: a header for people, then the diff."""
+
+import codecs
+import re
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+
+from sparkwheels.errors import BadInput
+from sparkwheels.frozen import fingerprint
+from sparkwheels.patches.diff import FileDiff, parse
+from sparkwheels.sources.faults import about
+
+MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    digest: str  # Of the diff alone, so that no edit of the header causes a rebuild.
+    paths: tuple[str, ...]
+    why: str
+    upstream: str
+    drop_when: str
+    header: str = field(repr=False)
+    diffs: tuple[FileDiff, ...] = field(repr=False)
+
+
+def load(path: Path, name: str) -> Patch:
+    with about(str(path)):
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise BadInput(str(error.strerror)) from None
+        return from_bytes(data, name)
+
+
+def from_bytes(data: bytes, name: str) -> Patch:
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB", "Build from a fork instead.")
+    header, diffs = parse(_lines(data))
+    return Patch(
+        name=name,
+        digest=fingerprint([astuple(diff) for diff in diffs]),
+        paths=tuple(sorted({path for diff in diffs for path in diff.paths})),
+        why=_field(header, "Why") or re.sub(r"^\[.*?\] *", "", _field(header, "Subject")),
+        upstream=_field(header, "Upstream"),
+        drop_when=_field(header, "Drop when"),
+        header=header,
+        diffs=diffs,
+    )
+
+
+def _lines(data: bytes) -> list[str]:
+    """Undo what an editor did to the whole file, and keep every other byte as it is."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        text = data.decode("utf-8-sig", errors="surrogateescape")
+    if "\n" not in text:
+        text = text.replace("\r", "\n")
+    # A CR on the diff's own markers came from an editor. Elsewhere it is a patched file's.
+    if re.search(r"^(diff --git .*|--- .*\n\+\+\+ .*)\r$", text, re.MULTILINE):
+        text = re.sub(r"\r$", "", text, flags=re.MULTILINE)
+    return text.removesuffix("\n").split("\n")
+
+
+def _field(header: str, name: str) -> str:
+    match = re.search(rf"^{name}:(.*(?:\n[ \t].*)*)", header, re.MULTILINE | re.IGNORECASE)
+    return " ".join(match[1].split()) if match else ""

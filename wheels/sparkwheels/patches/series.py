@@ -1,0 +1,147 @@
+"""Applying patches in order, and telling each one's fate.
+
+`git apply` could do the applying, but not for a series as a whole, nor for a patch whose line
+ends differ from its file's; and it applies a merged patch again wherever its context repeats.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from sparkwheels.errors import Failure
+from sparkwheels.frozen import Frozen
+from sparkwheels.patches.content import Mismatch, patch_binary, patch_text
+from sparkwheels.patches.diff import FileDiff
+from sparkwheels.patches.overlay import FILE, Entry, Overlay
+from sparkwheels.patches.patch import Patch
+from sparkwheels.sources.faults import about
+
+Include = Callable[[str], bool] | None
+
+
+class Fate(Frozen):
+    """`left out` is for a patch none of whose files is included."""
+
+    patch: str
+    state: Literal["applies", "already upstream", "conflicts", "left out"]
+    detail: str = ""  # For a conflict, the file and the hunk.
+
+    def __str__(self) -> str:
+        return f"{self.patch}: {self.state}" + (f": {self.detail}" if self.detail else "")
+
+
+class Conflict(Failure):
+    pass
+
+
+class _Attempt(NamedTuple):
+    overlay: Overlay
+    distance: int
+    misfits: list[str]
+
+
+def apply(patches: Sequence[Patch], tree: Path, include: Include = None) -> list[Fate]:
+    """Apply all of the patches, or raise Conflict and leave the tree as it was."""
+    overlay, fates = _run(patches, tree, include)
+    if conflicts := [fate for fate in fates if fate.state == "conflicts"]:
+        raise Conflict(
+            "\n".join(f"patch {fate.patch} conflicts: {fate.detail}" for fate in conflicts),
+            f"Mend it with `sparkwheels patches.edit {conflicts[0].patch}`, or take it out of "
+            "the profile.",
+        )
+    overlay.save()
+    return fates
+
+
+def check(patches: Sequence[Patch], tree: Path, include: Include = None) -> list[Fate]:
+    """Each patch's fate on top of the earlier ones that apply. The tree is not touched."""
+    return _run(patches, tree, include)[1]
+
+
+def _run(patches: Sequence[Patch], tree: Path, include: Include) -> tuple[Overlay, list[Fate]]:
+    overlay = Overlay(tree)
+    series = [
+        [diff for diff in patch.diffs if include is None or any(map(include, diff.paths))]
+        for patch in patches
+    ]
+    fates: list[Fate] = []
+    merged_until = 0
+    for number, (patch, diffs) in enumerate(zip(patches, series, strict=True)):
+        if not diffs or number < merged_until:
+            fates.append(Fate(patch=patch.name, state="already upstream" if diffs else "left out"))
+            continue
+        with about(f"patch {patch.name}"):
+            forward = _attempt(overlay, diffs)
+            backward = _undo(overlay, [diffs])
+        if not forward.misfits and (backward.misfits or forward.distance <= backward.distance):
+            changed = any(forward.overlay.read(p) != overlay.read(p) for p in _paths(diffs))
+            fates.append(Fate(patch=patch.name, state="applies" if changed else "already upstream"))
+            overlay = forward.overlay
+        elif merged := _merged(overlay, series[number:]):
+            merged_until = number + merged
+            fates.append(Fate(patch=patch.name, state="already upstream"))
+        else:
+            fates.append(
+                Fate(patch=patch.name, state="conflicts", detail="; ".join(forward.misfits))
+            )
+    return overlay, fates
+
+
+def _merged(overlay: Overlay, series: list[list[FileDiff]]) -> int:
+    """How many patches from the first on are upstream: a later one may rewrite its lines."""
+    counts = range(1, len(series) + 1)
+    return next((n for n in counts if not _undo(overlay, series[:n]).misfits), 0)
+
+
+def _paths(diffs: Sequence[FileDiff]) -> set[str]:
+    return {path for diff in diffs for path in diff.paths}
+
+
+def _undo(overlay: Overlay, series: list[list[FileDiff]]) -> _Attempt:
+    attempt = _Attempt(overlay, 0, [])
+    for diffs in reversed(series):
+        attempt = _attempt(
+            attempt.overlay, [diff.reversed() for diff in reversed(diffs)], undo=True
+        )
+        if attempt.misfits:
+            break
+    return attempt
+
+
+def _attempt(overlay: Overlay, diffs: Sequence[FileDiff], undo: bool = False) -> _Attempt:
+    overlay, distance, misfits = overlay.fork(), 0, []
+    for _, group in groupby(diffs, key=lambda diff: diff.commit):
+        commit, before = list(group), overlay.fork()
+        # Within a commit, files move all at once: one may take the name that another leaves.
+        for diff in commit:
+            if diff.old and diff.new not in (diff.old, None) and (undo or not diff.copies):
+                overlay.write(diff.old, None)
+        for diff in commit:
+            try:
+                distance += _change(diff, before, overlay, undo)
+            except Mismatch as mismatch:
+                misfits.append(f"{diff.paths[0]}: {mismatch}")
+        created = [diff.new for diff in commit if diff.new and diff.new != diff.old]
+        misfits += [f"{x}: a file and a directory clash" for x in created if overlay.blocked(x)]
+    return _Attempt(overlay, distance, misfits)
+
+
+def _change(diff: FileDiff, before: Overlay, overlay: Overlay, undo: bool) -> int:
+    moves = diff.new not in (diff.old, None)
+    old = (before if moves else overlay).read(diff.old) if diff.old else None
+    if diff.old and old is None:
+        raise Mismatch("there is no such file")
+    if diff.binary:
+        data, distance = patch_binary(old and old.data, diff.binary), 0
+    else:
+        data, distance = patch_text(old.data if old else b"", diff.hunks)
+    if diff.new is None:
+        if data:
+            raise Mismatch("the file to be deleted has other content")
+        overlay.write(diff.paths[0], None)
+    elif not (undo and diff.copies):
+        if moves and overlay.read(diff.new):
+            raise Mismatch(f"{diff.new} already exists" if diff.old else "it already exists")
+        overlay.write(diff.new, Entry(data, diff.new_mode or (old.mode if old else FILE)))
+    return distance

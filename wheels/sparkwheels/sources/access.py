@@ -1,0 +1,48 @@
+"""Whether the network may be used, and with which credentials. They live in memory only."""
+
+from collections.abc import Iterable
+from urllib.parse import unquote, urlsplit
+
+from sparkwheels.errors import Unreachable
+from sparkwheels.sources.upstream import public
+
+
+def origin(url: str) -> str:
+    parts = urlsplit(public(url))
+    return f"{parts.scheme}://{parts.netloc}".lower()
+
+
+class Access:
+    def __init__(self, offline: bool = False, credentials: Iterable[str] = ()) -> None:
+        self.offline = offline
+        self._written: dict[str, str] = {}
+        for url in credentials:
+            self.learn(url)
+
+    def learn(self, url: str) -> str:
+        """Remember any credentials in `url`, and return it without them."""
+        bare = public(url)
+        if bare != url:
+            self._written[bare] = url
+        return bare
+
+    def as_written(self, url: str) -> str:
+        return self._written.get(url, url)
+
+    def login(self, url: str) -> tuple[str, str] | None:
+        """The user and password given for this URL, or else for another on the same server."""
+        neighbours = [
+            full for bare, full in [*self._written.items()] if origin(bare) == origin(url)
+        ]
+        for parts in map(urlsplit, (self.as_written(url), *neighbours)):
+            if parts.scheme in ("http", "https") and parts.username is not None:
+                return unquote(parts.username), unquote(parts.password or "")
+        return None
+
+    def require_network(self) -> None:
+        if self.offline:
+            raise Unreachable(
+                "it is not in the vault, and this run is offline",
+                "Run once without --offline, or bring it here with sources.export and "
+                "sources.import.",
+            )

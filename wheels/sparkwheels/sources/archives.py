@@ -1,0 +1,134 @@
+"""Unpacking a tar or zip archive that nobody vouches for."""
+
+import lzma
+import os
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Literal, NamedTuple
+
+from sparkwheels.errors import BadInput
+from sparkwheels.sources.faults import about
+from sparkwheels.sources.paths import escapes, link_escapes, parts_of, passes_link
+
+MAX_BYTES = 32 << 30
+MAX_ENTRIES = 1_000_000
+MAX_LINK_BYTES = 4096
+_BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
+
+
+class _Entry(NamedTuple):
+    name: str
+    kind: Literal["file", "folder", "symlink", "hardlink", "special"]
+    size: int
+    mode: int
+    target: str
+    open: Callable[[], IO[bytes] | None]
+
+
+def unpack(archive: Path, destination: Path) -> None:
+    """Make `destination` the archive's tree, less its top directory if it has just one."""
+    with TemporaryDirectory(dir=destination.parent, prefix=".") as scratch, about(archive.name):
+        (root := Path(scratch, "tree")).mkdir()
+        try:
+            links = _write_files(_entries(archive), root)
+            tops = {*os.listdir(root), *(link.name.partition("/")[0] for link in links)}
+            top = tops.pop() if len(tops) == 1 else ""
+            top = top if (root / top).is_dir() else ""
+            _write_links(links, root, top)
+        except _BROKEN:
+            raise BadInput("it is not a whole tar or zip archive", "Check its URL.") from None
+        except _CLASHES as error:
+            raise BadInput(f"two entries clash at {Path(error.filename).name}") from None
+        (root / top).rename(destination)
+
+
+def _write_files(entries: Iterator[_Entry], root: Path) -> list[_Entry]:
+    """Returns the symbolic links, which are made last so that nothing is written through one."""
+    links: list[_Entry] = []
+    folders: set[str] = set()
+    total = 0
+    for count, entry in enumerate(entries, 1):
+        total += entry.size
+        if total > MAX_BYTES or count > MAX_ENTRIES:
+            raise BadInput(f"it expands past {MAX_BYTES >> 30} GiB or {MAX_ENTRIES:,} entries")
+        if escapes(entry.name) or (entry.kind == "hardlink" and escapes(entry.target)):
+            raise _outside(entry)
+        parts = parts_of(entry.name)
+        if ".git" in parts or parts[:1] == ["__MACOSX"]:
+            continue
+        path = os.path.join(root, *parts)
+        folder = path if entry.kind == "folder" else os.path.dirname(path)
+        if folder not in folders:
+            os.makedirs(folder, exist_ok=True)
+            folders.add(folder)
+        if entry.kind == "special":
+            raise BadInput(f"{entry.name} is a device or a pipe")
+        if entry.kind == "symlink":
+            links.append(entry._replace(name="/".join(parts)))
+        elif entry.kind == "hardlink":
+            if not (original := root / entry.target).is_file():
+                raise BadInput(f"{entry.name} is a link to a file that it does not hold")
+            total += original.stat().st_size
+            shutil.copy(original, path)
+        elif entry.kind == "file" and (content := entry.open()):
+            mode = 0o777 if entry.mode & stat.S_IXUSR else 0o666
+            with content, open(path, "wb", opener=partial(os.open, mode=mode)) as file:
+                shutil.copyfileobj(content, file, 1 << 20)
+    return links
+
+
+def _write_links(links: list[_Entry], root: Path, top: str) -> None:
+    for link in links:
+        if link_escapes(link.name.removeprefix(top), link.target) or passes_link(root, link.name):
+            raise _outside(link)
+        (root / link.name).symlink_to(link.target)
+
+
+def _outside(entry: _Entry) -> BadInput:
+    return BadInput(f"{entry.name} reaches outside the tree", "Do not trust this archive.")
+
+
+def _entries(archive: Path) -> Iterator[_Entry]:
+    with archive.open("rb") as file:
+        is_zip = file.read(4) == b"PK\x03\x04"
+    return _zip_entries(archive) if is_zip else _tar_entries(archive)
+
+
+def _tar_entries(archive: Path) -> Iterator[_Entry]:
+    with tarfile.open(archive) as tar:
+        for item in tar:
+            entry = _Entry(
+                item.name,
+                "file",
+                item.size,
+                item.mode,
+                item.linkname,
+                partial(tar.extractfile, item),
+            )
+            if item.isdir():
+                yield entry._replace(kind="folder")
+            elif item.issym() or item.islnk():
+                yield entry._replace(kind="symlink" if item.issym() else "hardlink")
+            else:
+                yield entry if item.isfile() else entry._replace(kind="special")
+
+
+def _zip_entries(archive: Path) -> Iterator[_Entry]:
+    with zipfile.ZipFile(archive) as zipped:
+        for item in zipped.infolist():
+            name, mode = item.filename.replace("\\", "/"), item.external_attr >> 16
+            entry = _Entry(name, "file", item.file_size, mode, "", partial(zipped.open, item))
+            if stat.S_ISLNK(mode):
+                with zipped.open(item) as link:
+                    target = os.fsdecode(link.read(MAX_LINK_BYTES))
+                yield entry._replace(kind="symlink", target=target)
+            else:
+                yield entry._replace(kind="folder") if name.endswith("/") else entry

@@ -1,0 +1,63 @@
+"""The vault's files: read-only, each under its hash and by its real name."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from sparkwheels import files
+from sparkwheels.errors import BadInput
+from sparkwheels.frozen import fingerprint
+from sparkwheels.home import Home
+from sparkwheels.pins import PackageFile, UrlPin
+
+READ_ONLY = 0o444
+MAX_NAME_LENGTH = 200
+
+
+def filename(source: PackageFile | UrlPin) -> str:
+    return source.filename if isinstance(source, PackageFile) else url_filename(source.url)
+
+
+def url_filename(url: str) -> str:
+    name = unquote(urlsplit(url).path.rstrip("/").rpartition("/")[2])
+    return re.sub(r"[^A-Za-z0-9._+!-]", "_", name)[-MAX_NAME_LENGTH:].lstrip("._+!-") or "download"
+
+
+@dataclass(frozen=True)
+class Downloads:
+    root: Path
+    partial: Path
+    home: Home
+
+    def path(self, source: PackageFile | UrlPin) -> Path:
+        return self.root / source.sha256 / filename(source)
+
+    def keep(self, name: str, expected: str | None, complete: Callable[[Path], None]) -> str:
+        """Have `complete` finish a partial file; verify and keep it. Returns its hash."""
+        key = expected or fingerprint(name)
+        with self.home.exclusive(f"vault/{key}", f"downloading {name}"):
+            if expected and (self.root / expected / name).exists():
+                return expected
+            self.partial.mkdir(parents=True, exist_ok=True)
+            partial = self.partial / key
+            if not expected:  # With no hash, nothing could prove that two halves belong together.
+                partial.unlink(missing_ok=True)
+            resumed = partial.exists()
+            complete(partial)
+            actual = files.sha256(partial)
+            if resumed and actual != expected:
+                partial.unlink()
+                complete(partial)
+                actual = files.sha256(partial)
+            if expected and actual != expected:
+                partial.unlink()
+                raise BadInput(
+                    f"wrong sha256: expected {expected}, got {actual}",
+                    "If you trust the new file, correct the hash or run pins.update.",
+                )
+            (self.root / actual).mkdir(parents=True, exist_ok=True)
+            partial.replace(kept := self.root / actual / name)
+            kept.chmod(READ_ONLY)
+            return actual

@@ -1,0 +1,136 @@
+"""Running git: with the user's settings to reach a server, and with none to touch our files."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from sparkwheels.errors import Failure, Unreachable
+from sparkwheels.process import CommandFailed
+from sparkwheels.sources.access import Access, origin
+
+ANSWER_SECONDS = 15
+STALL_SECONDS = 120
+
+# Set when we run from a git hook; they would point every command at the user's repository.
+_INHERITED = {
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_NAMESPACE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
+}
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS": "false",
+    "SSH_ASKPASS_REQUIRE": "force",
+}
+_NO_SETTINGS = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "XDG_CONFIG_HOME": os.devnull,
+    "GIT_LITERAL_PATHSPECS": "1",
+    **{f"GIT_{who}_NAME": "sparkwheels" for who in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{who}_EMAIL": "sparkwheels@localhost" for who in ("AUTHOR", "COMMITTER")},
+}
+_LOGIN_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$LOGIN_NAME" "$LOGIN_TOKEN"; }; f'
+# This outranks every .gitattributes, so that files on disk hold exactly the committed bytes.
+_VERBATIM = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
+
+Word = str | Path
+
+
+def run(
+    directory: Path,
+    *words: Word,
+    stdin: str | IO[bytes] = "",
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """Run git on a repository of ours, deaf to all of the user's settings."""
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return _run(directory, words, {**plain, **_NO_SETTINGS, **(env or {})}, stdin)
+
+
+def run_as_user(directory: Path, *words: Word) -> str:
+    return _run(directory, words, _user_environment())
+
+
+def run_remote(access: Access, url: str, directory: Path, *words: Word, quick: bool = False) -> str:
+    """Run a command that talks to `url`. A `quick` one moves little data, so it has a deadline."""
+    access.require_network()
+    env = _user_environment() | _NO_PROMPTS | {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    settings = [
+        *(
+            "http.lowSpeedLimit=1",
+            f"http.lowSpeedTime={ANSWER_SECONDS if quick else STALL_SECONDS}",
+        ),
+        *("gc.auto=0", "maintenance.auto=false", "fetch.unpackLimit=1", "safe.bareRepository=all"),
+        *(f"core.hooksPath={os.devnull}", "fetch.recurseSubmodules=no"),
+    ]
+    if login := access.login(url):
+        # The empty value turns off the user's own helpers, which would store the token.
+        settings += [f"credential.{origin(url)}.helper={value}" for value in ("", _LOGIN_HELPER)]
+        env |= {"LOGIN_NAME": login[0], "LOGIN_TOKEN": login[1]}
+    options = [word for setting in settings for word in ("-c", setting)]
+    try:
+        return _run(directory, (*options, *words), env, timeout=ANSWER_SECONDS if quick else None)
+    except CommandFailed as error:
+        raise _explain(error.output) from None
+
+
+def create(directory: Path) -> None:
+    """Make an empty bare repository."""
+    directory.mkdir(parents=True)
+    run(directory, "init", "--quiet", "--bare", "--template=", "--initial-branch=main")
+    keep_verbatim(directory)
+
+
+def keep_verbatim(git_directory: Path) -> None:
+    (git_directory / "info").mkdir(exist_ok=True)
+    (git_directory / "info" / "attributes").write_text(_VERBATIM)
+
+
+def _user_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _INHERITED}
+
+
+def _explain(output: str) -> Unreachable:
+    lines = [
+        line for line in output.splitlines() if line.strip() and not line.startswith("warning")
+    ]
+    if "could not read Username" in output or "Authentication failed" in output:
+        return Unreachable(
+            "the repository is gone, or it wants other credentials",
+            "For a private repository, set up a git credential helper or write "
+            "https://USER:TOKEN@host/... in the profile.",
+        )
+    cause = next((line for line in lines if not line.startswith("remote:")), "git failed")
+    return Unreachable(cause.removeprefix("fatal: ").removeprefix("error: ").strip())
+
+
+def _run(
+    directory: Path,
+    words: tuple[Word, ...],
+    env: Mapping[str, str],
+    stdin: str | IO[bytes] = "",
+    timeout: float | None = None,
+) -> str:
+    # Not process.run: that cannot take variables away, and it would translate a diff's line ends.
+    argv: list[Word] = ["git", "-C", directory, *words]
+    try:
+        done = subprocess.run(
+            argv,
+            env={**env, "LC_ALL": "C"},
+            input=stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else None,
+            stdin=None if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            timeout=timeout,
+        )
+    except FileNotFoundError as error:
+        raise Failure("git was not found", "Install git.") from error
+    except subprocess.TimeoutExpired:
+        raise CommandFailed(argv, 124, f"no answer within {timeout:g} s") from None
+    if done.returncode:
+        output = (done.stderr or done.stdout).decode(errors="replace")
+        raise CommandFailed(argv, done.returncode, output)
+    return done.stdout.decode(errors="surrogateescape")

@@ -1,0 +1,265 @@
+"""Turning a repository's refs into commits in the vault."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sparkwheels.errors import BadInput, Unreachable, suggest
+from sparkwheels.frozen import Frozen
+from sparkwheels.pins import GitPin, SubmodulePin
+from sparkwheels.process import CommandFailed
+from sparkwheels.sources import git
+from sparkwheels.sources.access import Access
+from sparkwheels.sources.commits import Commits
+from sparkwheels.sources.faults import about
+
+FULL_COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
+SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}", re.IGNORECASE)
+MAX_REFS_LISTED = 12
+_NO_SUCH_OBJECT = re.compile(r"not our ref|couldn't find remote ref")
+_OLD_SERVER = re.compile(r"unadvertised object|does not support shallow")
+
+Refs = dict[str, str]
+
+
+class UpstreamState(Frozen):
+    """`lost`: upstream no longer serves the commit. `moved`: it does, but the ref is elsewhere."""
+
+    state: Literal["current", "moved", "lost"]
+    head: str | None = None  # Where the ref is now, if it still exists.
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Repositories:
+    commits: Commits
+    access: Access
+
+    def pin(
+        self,
+        url: str,
+        ref: str,
+        replacements: Mapping[str, tuple[str, str]],
+        only: Sequence[str] | None,
+    ) -> GitPin:
+        url = self.access.learn(url)
+        commit = self._keep_ref(url, ref)
+        present = self.commits.submodules(commit)
+        only = None if only is None else [path.strip("/") for path in only]
+        replacements = {path.strip("/"): source for path, source in replacements.items()}
+        submodules = tuple(self._submodules(url, commit, "", replacements, only))
+        known = {*present, *(submodule.path for submodule in submodules)}
+        for path in replacements:
+            if path not in known:
+                raise BadInput(f"{url} at {ref} has no submodule {path}", suggest(path, known))
+        return GitPin(url=url, ref=ref, commit=commit, submodules=submodules)
+
+    def keep(self, url: str, commit: str, ref: str = "HEAD") -> None:
+        if self.commits.has(commit):
+            return
+        with about(f"{url} at {commit}"):
+            refs = self.refs(url, ref)
+            if not self._fetch(url, commit):
+                raise Unreachable(
+                    f"the repository no longer has this commit; {_whereabouts(refs, ref, commit)}",
+                    "Move the pin with pins.update, or bring the commit from a machine that has "
+                    "it with sources.export and sources.import.",
+                )
+        self.commits.note_version(commit, _tagged_version(refs, commit))
+
+    def state(self, pin: GitPin) -> UpstreamState:
+        """Raises Unreachable if upstream does not answer, since that proves no loss."""
+        refs: Refs = {}
+        try:
+            with about(pin.url):
+                refs = self.refs(pin.url, pin.ref)
+                head = _look_up(refs, pin.ref)
+                served = self._serves(pin.url, pin.commit, refs)
+            for sub in pin.submodules if served else ():
+                with about(f"submodule {sub.path}: {sub.url}"):
+                    if not self._serves(sub.url, sub.commit, self.refs(sub.url)):
+                        detail = f"submodule {sub.path}: {sub.url} no longer has {sub.commit}"
+                        return UpstreamState(state="lost", head=head, detail=detail)
+        except Unreachable as error:
+            if not re.search(r"is gone|' not found|not appear to be a git", error.message):
+                raise
+            return UpstreamState(state="lost", head=_look_up(refs, pin.ref), detail=error.message)
+        detail = _whereabouts(refs, pin.ref, pin.commit)
+        if not served:
+            return UpstreamState(state="lost", head=head, detail=f"the commit is gone; {detail}")
+        if head == pin.commit or _names(pin.ref, pin.commit):
+            return UpstreamState(state="current", head=pin.commit)
+        return UpstreamState(state="moved", head=head, detail=detail)
+
+    def refs(self, url: str, ref: str = "") -> Refs:
+        """Branches and tags, and others if `ref` may be one: a forge has many thousands."""
+        everything = ref == "HEAD" or ref.startswith(("refs/", "pull/", "merge-requests/"))
+        kinds = () if everything else ("--heads", "--tags")
+        self.access.require_network()
+        with self.commits.scratch() as here:
+            text = git.run_remote(
+                self.access, url, here, "ls-remote", *kinds, "--", url, quick=True
+            )
+        # An annotated tag is followed by the commit that it names, which takes its place.
+        return {line[41:].removesuffix("^{}"): line[:40] for line in text.splitlines()}
+
+    @contextmanager
+    def history(self, url: str, *refspecs: str, trees: bool = False) -> Iterator[Path]:
+        """A scratch clone. Without `trees`, files come when a remote command first needs them."""
+        with self.commits.scratch() as repository:
+            git.run(repository, "remote", "add", "--", "origin", url)
+            wanted = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            options = ("--quiet", "--no-tags", *(() if trees else ("--filter=tree:0",)))
+            git.run_remote(self.access, url, repository, "fetch", *options, "origin", *wanted)
+            yield repository
+
+    def _keep_ref(self, url: str, ref: str) -> str:
+        if FULL_COMMIT.fullmatch(ref):
+            self.keep(url, ref.lower())
+            return ref.lower()
+        with about(f"{url} at {ref}"):
+            refs = self.refs(url, ref)
+            commit = _look_up(refs, ref) or self.expand(url, ref)
+            if commit is None:
+                names = {re.sub(r"^refs/(heads|tags)/", "", name) for name in refs}
+                hint = suggest(ref, names)
+                if hint.startswith("Choose") and len(names) > MAX_REFS_LISTED:
+                    hint = f"`git ls-remote {url}` lists them."
+                raise BadInput("there is no such branch, tag or commit", hint)
+            if not self.commits.has(commit) and not self._fetch(url, commit):
+                raise Unreachable("it moved while it was being fetched", "Try again.")
+        self.commits.note_version(commit, _tagged_version(refs, commit))
+        return commit
+
+    def expand(self, url: str, short: str) -> str | None:
+        """The commit that an abbreviation stands for."""
+        if not SHORT_COMMIT.fullmatch(short):
+            return None
+        with self.history(url) as repository:
+            listed = git.run(repository, "rev-list", "--all").split()
+        matches = [commit for commit in listed if _names(short, commit)]
+        if len(matches) > 1:
+            raise BadInput("several commits begin so", "Give all 40 digits.")
+        return matches[0] if matches else None
+
+    def _submodules(
+        self,
+        url: str,
+        commit: str,
+        prefix: str,
+        replacements: Mapping[str, tuple[str, str]],
+        only: Sequence[str] | None = None,
+    ) -> Iterator[SubmodulePin]:
+        for name, (written, target) in self.commits.submodules(commit).items():
+            path = prefix + name
+            with about(f"submodule {path}"):
+                if path in replacements:
+                    source = self.access.learn(replacements[path][0])
+                    target = self._keep_ref(source, replacements[path][1])
+                elif written and (only is None or name in only):
+                    source = self.access.learn(_submodule_url(url, written))
+                    self.keep(source, target)
+                else:
+                    continue
+            yield SubmodulePin(path=path, url=source, commit=target)
+            yield from self._submodules(source, target, f"{path}/", replacements)
+
+    def _fetch(self, url: str, commit: str) -> bool:
+        with self._fetched(url, commit) as repository:
+            if repository and (repository / "shallow").exists():
+                self.commits.adopt(repository, commit)
+            elif repository:
+                self.commits.add_from(repository, commit)
+        return repository is not None
+
+    def _serves(self, url: str, commit: str, refs: Refs) -> bool:
+        if commit in refs.values():
+            return True
+        with self._fetched(url, commit, "--filter=tree:0") as repository:
+            return repository is not None
+
+    @contextmanager
+    def _fetched(self, url: str, commit: str, *options: str) -> Iterator[Path | None]:
+        """A scratch repository that holds the commit, or None if upstream has no such commit."""
+        with self.commits.scratch() as repository:
+            words = ("fetch", "--quiet", "--no-tags", "--depth=1", *options, "--", url, commit)
+            try:
+                git.run_remote(self.access, url, repository, *words)
+            except Unreachable as error:
+                refusal = error
+            else:
+                yield repository
+                return
+        if _NO_SUCH_OBJECT.search(refusal.message):
+            yield None
+        elif _OLD_SERVER.search(refusal.message):
+            with self.history(url, trees=True) as repository:
+                yield repository if _holds(repository, commit) else None
+        else:
+            raise refusal
+
+
+def release_version(ref: str) -> str | None:
+    """The version in a name such as v0.35.0 or releases/0.7.6.post1."""
+    from packaging.version import InvalidVersion, Version
+
+    name = ref.rpartition("/")[2]
+    try:
+        return Version(name).public if re.match(r"[vV]?\d+\.\d", name) else None
+    except InvalidVersion:
+        return None
+
+
+def _tagged_version(refs: Refs, commit: str) -> str | None:
+    from packaging.version import Version
+
+    tags = (name for name in refs if refs[name] == commit and name.startswith("refs/tags/"))
+    return max(filter(None, map(release_version, tags)), key=Version, default=None)
+
+
+def _holds(repository: Path, commit: str) -> bool:
+    try:
+        return git.run(repository, "cat-file", "-t", commit).strip() == "commit"
+    except CommandFailed:
+        return False
+
+
+def _look_up(refs: Refs, ref: str) -> str | None:
+    names = (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}")  # In git's own order.
+    return next((refs[name] for name in names if name in refs), None)
+
+
+def _names(ref: str, commit: str) -> bool:
+    return len(ref) >= 7 and commit.startswith(ref.lower())
+
+
+def _whereabouts(refs: Refs, ref: str, commit: str) -> str:
+    if _names(ref, commit):
+        return "no branch or tag leads to it"
+    head = _look_up(refs, ref)
+    name = "the default branch" if ref == "HEAD" else ref
+    return f"{name} is now at {head}" if head else f"{name} has been deleted"
+
+
+def _is_local(url: str) -> bool:
+    return url.startswith("file:") or not re.match(r"[^/]+:", url)
+
+
+def _submodule_url(parent: str, written: str) -> str:
+    if not written.startswith(("./", "../")):
+        if _is_local(written) and not _is_local(parent):
+            raise BadInput(
+                f"its URL, {written}, is a path on this machine",
+                "Replace the submodule in the profile.",
+            )
+        return written
+    base, separator = parent.rstrip("/"), "/"
+    while written.startswith(("./", "../")):
+        step, _, written = written.partition("/")
+        if step == "..":
+            cut = max(base.rfind("/"), base.rfind(":"), 0)  # A colon, as in git@host:team/name.
+            base, separator = base[:cut], base[cut : cut + 1]
+    return f"{base}{separator}{written}"

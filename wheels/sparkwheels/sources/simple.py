@@ -1,0 +1,128 @@
+"""Reading a package's page on a simple index, as JSON (PEP 691) or HTML (PEP 503)."""
+
+import re
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from sparkwheels.errors import BadInput, Unreachable
+from sparkwheels.sources.tags import SDIST_SUFFIXES, usable
+from sparkwheels.sources.upstream import public
+from sparkwheels.sources.web import NotFound, Web
+from sparkwheels.target import PYTHONS
+
+ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+VERSIONS_LISTED = 5
+
+
+class Link(NamedTuple):
+    filename: str
+    url: str
+    sha256: str | None
+    yanked: bool
+    requires_python: str | None
+
+
+class SimpleIndex:
+    def __init__(self, url: str, web: Web) -> None:
+        self.url = url.rstrip("/") + "/"
+        self._web = web
+        self._pages: dict[str, list[Link]] = {}
+
+    def links(self, name: str) -> list[Link]:
+        name = canonicalize_name(name)
+        if name not in self._pages:
+            try:
+                self._pages[name] = list(self._read(f"{self.url}{name}/"))
+            except NotFound:
+                raise NotFound(f"{self.url} has no such package", "Check its name.") from None
+        return self._pages[name]
+
+    def releases(self, name: str, yanked: bool = False) -> dict[Version, list[Link]]:
+        """The files that some target can use, by version."""
+        found: dict[Version, list[Link]] = {}
+        for link in self.links(name):
+            version = _version(name, link.filename)
+            if version and (yanked or not link.yanked) and _suits(link):
+                found.setdefault(version, []).append(link)
+        return found
+
+    def best(self, wanted: Requirement) -> tuple[Version, list[Link]]:
+        exact = any(s.operator in ("==", "===") and "*" not in s.version for s in wanted.specifier)
+        releases = self.releases(wanted.name)
+        if exact:  # As with pip, only an exact pin gets yanked files, and only if it must.
+            releases = self.releases(wanted.name, yanked=True) | releases
+        version = max(wanted.specifier.filter(releases), default=None)
+        if version is None:
+            newest = ", ".join(map(str, sorted(releases, reverse=True)[:VERSIONS_LISTED]))
+            hint = f"The newest are {newest}." if newest else None
+            raise BadInput(f"{self.url} has no such version for Linux", hint)
+        return version, releases[version]
+
+    def _read(self, page: str) -> Iterator[Link]:
+        answer = self._web.get(page, ACCEPT)
+        base = public(answer.url)
+        if "json" not in answer.headers.get("Content-Type", ""):
+            (parser := _Anchors(base)).feed(answer.content.decode(errors="replace"))
+            yield from parser.links
+            return
+        try:
+            for file in answer.json()["files"]:
+                url, digest = urljoin(base, file["url"]), file.get("hashes", {}).get("sha256")
+                python, yanked = file.get("requires-python"), bool(file.get("yanked"))
+                yield Link(file["filename"], url, digest and digest.lower(), yanked, python)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise Unreachable(f"{page} is not a simple index's page", "Check its URL.") from None
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, base: str) -> None:
+        super().__init__()
+        self.base = base
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = dict(attrs)
+        url, fragment = urldefrag(urljoin(self.base, given.get("href") or ""))
+        if tag == "base":
+            self.base = url
+        elif tag == "a":
+            name = unquote(urlsplit(url).path.rpartition("/")[2])
+            digest = fragment[7:].lower() if fragment.startswith("sha256=") else None
+            python = given.get("data-requires-python")
+            self.links.append(Link(name, url, digest, "data-yanked" in given, python))
+
+
+def parse_requirement(text: str) -> Requirement:
+    hint = 'Write it like "vllm==0.35.0".'
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement:
+        raise BadInput(f"{public(text)!r} is not a package and version", hint) from None
+    if requirement.url:
+        raise BadInput(f"the requirement on {requirement.name} names a URL", hint)
+    return requirement
+
+
+def _version(name: str, filename: str) -> Version | None:
+    stem = "[-_.]+".join(map(re.escape, canonicalize_name(name).split("-")))
+    ends = "|".join((r"-[\w.+-]+\.whl", *map(re.escape, SDIST_SUFFIXES)))
+    match = re.fullmatch(rf"{stem}-([\w.+!]+?)(?:{ends})", filename, re.IGNORECASE | re.ASCII)
+    try:
+        return Version(match[1]) if match else None
+    except InvalidVersion:
+        return None
+
+
+def _suits(link: Link) -> bool:
+    try:
+        pythons = SpecifierSet(link.requires_python or "")
+    except InvalidSpecifier:
+        pythons = SpecifierSet()
+    return usable(link.filename) and any(f"{python}.99" in pythons for python in PYTHONS)

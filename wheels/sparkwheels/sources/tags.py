@@ -1,0 +1,107 @@
+"""Which of a package's files a target uses."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import product
+
+from sparkwheels.errors import Failure
+from sparkwheels.pins import PackageFile, PackagePin
+from sparkwheels.target import PLATFORMS, PYTHONS, Cpu
+
+SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz")
+NEWEST_GLIBC = "2.60"
+_LEGACY_PLATFORMS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+def usable(filename: str) -> bool:
+    """Whether this is an sdist, or a wheel for any CPU and Python that we build for."""
+    targets = product(PLATFORMS, PYTHONS)
+    return filename.endswith(SDIST_SUFFIXES) or any(
+        _merit(filename, _ranks(cpu, python, NEWEST_GLIBC)) for cpu, python in targets
+    )
+
+
+def select_wheels(
+    pins: Iterable[PackagePin], cpu: Cpu, python: str, glibc: str = "2.39"
+) -> list[PackageFile]:
+    """The best wheel of each package whose marker holds on this Linux target."""
+    return _best((pin for pin in pins if _holds(pin.marker, cpu, python)), cpu, python, glibc)
+
+
+def select_wheel(pin: PackagePin, cpu: Cpu, python: str, glibc: str = "2.39") -> PackageFile:
+    return _best([pin], cpu, python, glibc)[0]
+
+
+def select_sdist(pin: PackagePin) -> PackageFile:
+    for suffix, name in product(SDIST_SUFFIXES, sorted(pin.files)):
+        if name.endswith(suffix):
+            return PackageFile(name=pin.name, filename=name, sha256=pin.files[name])
+    raise Failure(
+        f"{pin.name} {pin.version} has no sdist", "Choose another version, or build it from git."
+    )
+
+
+def _best(pins: Iterable[PackagePin], cpu: Cpu, python: str, glibc: str) -> list[PackageFile]:
+    ranks = _ranks(cpu, python, glibc)
+    chosen, lacking = [], []
+    for pin in pins:
+        merit, name = max(((_merit(name, ranks), name) for name in pin.files), default=((), ""))
+        if merit:
+            chosen.append(PackageFile(name=pin.name, filename=name, sha256=pin.files[name]))
+        else:
+            lacking.append(f"{pin.name} {pin.version}")
+    if lacking:
+        raise Failure(
+            f"no wheel for Python {python} on {cpu} with glibc {glibc}: {', '.join(lacking)}",
+            "Pin versions that have one, or build them as components.",
+        )
+    return chosen
+
+
+def _merit(filename: str, ranks: dict[tuple[str, ...], int]) -> tuple[int, ...]:
+    """Higher for the wheel that pip would prefer, and empty for a file that it cannot install."""
+    fields = filename.removesuffix(".whl").split("-")
+    if not filename.endswith(".whl") or len(fields) not in (5, 6):
+        return ()
+    tags = product(*(field.split(".") for field in fields[-3:]))
+    rank = max(ranks.get(tag, 0) for tag in tags)
+    build = int(fields[2]) if len(fields) == 6 and fields[2].isdecimal() else -1
+    return (rank, build) if rank else ()
+
+
+@cache
+def _ranks(cpu: Cpu, python: str, glibc: str) -> dict[tuple[str, ...], int]:
+    from packaging.tags import compatible_tags, cpython_tags
+
+    platforms = []
+    for minor in range(int(glibc.split(".")[1]), 4, -1):
+        platforms.append(f"manylinux_2_{minor}_{cpu}")
+        if minor in _LEGACY_PLATFORMS:
+            platforms.append(f"{_LEGACY_PLATFORMS[minor]}_{cpu}")
+    platforms.append(f"linux_{cpu}")
+    version = tuple(map(int, python.split(".")[:2]))
+    abi = f"cp{version[0]}{version[1]}"
+    tags = [*cpython_tags(version, [abi], platforms), *compatible_tags(version, abi, platforms)]
+    return {(tag.interpreter, tag.abi, tag.platform): n for n, tag in enumerate(tags[::-1], 1)}
+
+
+@cache
+def _holds(marker: str, cpu: Cpu, python: str) -> bool:
+    if not marker:
+        return True
+    from packaging.markers import Marker
+
+    numbers = [*python.split("."), "0"]
+    return Marker(marker).evaluate(
+        {
+            "implementation_name": "cpython",
+            "implementation_version": ".".join(numbers[:3]),
+            "os_name": "posix",
+            "platform_machine": cpu,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": ".".join(numbers[:3]),
+            "python_version": ".".join(numbers[:2]),
+            "sys_platform": "linux",
+        }
+    )

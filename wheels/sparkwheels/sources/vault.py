@@ -1,0 +1,266 @@
+"""The vault: whatever has once been pinned or fetched is kept, so it can always be built again."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sparkwheels import console, files
+from sparkwheels.errors import BadInput, Failure, Unreachable, raise_all
+from sparkwheels.home import Home
+from sparkwheels.pins import GitPin, PackageFile, PackagePin, Source, UrlPin
+from sparkwheels.sources import local
+from sparkwheels.sources.access import Access
+from sparkwheels.sources.commits import Commits, Damaged
+from sparkwheels.sources.downloads import Downloads, filename, url_filename
+from sparkwheels.sources.faults import about
+from sparkwheels.sources.paths import escapes, passes_link
+from sparkwheels.sources.repositories import Repositories, UpstreamState, release_version
+from sparkwheels.sources.upstream import default_index
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+    from sparkwheels.sources.simple import SimpleIndex
+    from sparkwheels.sources.web import Web
+
+FORMAT = 1
+PARALLEL_FETCHES = 8
+PACKAGES_NAMED = 5
+
+
+class Vault:
+    """`credentials` are URLs as the profile wrote them; pins and messages get the public ones."""
+
+    def __init__(
+        self,
+        home: Home,
+        upstream: str | None = None,
+        offline: bool = False,
+        credentials: Iterable[str] = (),
+    ) -> None:
+        root = home.vault / f"v{FORMAT}"
+        self.home = home
+        self.access = Access(offline, credentials)
+        self.commits = Commits(root / "commits", root / "partial")
+        self.downloads = Downloads(root / "files", root / "partial", home)
+        self.repositories = Repositories(self.commits, self.access)
+        self._upstream = upstream
+
+    @cached_property
+    def upstream(self) -> str:
+        """The simple index's URL, with any credentials: pass it through `public` to show it."""
+        return self._upstream or default_index()
+
+    def pin_git(
+        self,
+        url: str,
+        ref: str,
+        replacements: Mapping[str, tuple[str, str]] = {},
+        only_submodules: Sequence[str] | None = None,
+    ) -> GitPin:
+        """Resolve a branch, tag or commit, and keep it with its submodules.
+
+        `replacements` gives a (url, ref) for the submodule at a path. `only_submodules` limits
+        the top-level ones, and may name some that this commit lacks.
+        """
+        if Path(url).is_dir():
+            url = str(Path(url).resolve())
+        return self.repositories.pin(url, ref, replacements, only_submodules)
+
+    def pin_package(self, requirement: str) -> PackagePin:
+        from packaging.utils import canonicalize_name
+
+        from sparkwheels.sources.simple import parse_requirement
+
+        wanted = parse_requirement(requirement)
+        with about(f"{wanted.name}{wanted.specifier}"):
+            version, links = self._index.best(wanted)
+            hashes = {
+                link.filename: link.sha256 or self._download(link.url, link.filename, None)
+                for link in sorted(links, key=lambda link: link.filename)
+            }
+        name, marker = canonicalize_name(wanted.name), str(wanted.marker or "")
+        return PackagePin(name=name, version=str(version), marker=marker, files=hashes)
+
+    def versions(self, name: str) -> "list[Version]":
+        """The versions that are not yanked and that some target can use, oldest first."""
+        with about(name):
+            return sorted(self._index.releases(name))
+
+    def pin_url(self, url: str, sha256: str | None = None) -> UrlPin:
+        url = self.access.learn(url)
+        if sha256 is None:
+            with about(url):
+                return UrlPin(url=url, sha256=self._download(url, url_filename(url), None))
+        digest = sha256.strip().lower().removeprefix("sha256:")
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise BadInput(f"{url}: {sha256!r} is not a sha256", "It has 64 hexadecimal digits.")
+        self.file(pin := UrlPin(url=url, sha256=digest))
+        return pin
+
+    def describe(self, pin: GitPin) -> str | None:
+        """The version in the pin's ref, or of a tag that was on the commit. Uses no network."""
+        return release_version(pin.ref) or self.commits.version(pin.commit)
+
+    def upstream_state(self, pin: GitPin) -> UpstreamState:
+        return self.repositories.state(pin)
+
+    def has(self, source: Source) -> bool:
+        if isinstance(source, Path):
+            return source.is_dir()
+        if isinstance(source, GitPin):
+            return all(map(self.commits.has, commits_of(source)))
+        return self.downloads.path(source).exists()
+
+    def fetch_all(self, sources: Iterable[Source], owners: Mapping[Source, str] = {}) -> None:
+        """Fetch what is missing, then raise every fault at once, each under its owner's name."""
+        missing = [source for source in dict.fromkeys(sources) if not self.has(source)]
+        if not missing:
+            return
+        # Its threads are daemons, so Ctrl-C does not wait for a download to end.
+        from multiprocessing.pool import ThreadPool
+
+        done = 0
+        counting = threading.Lock()
+        quiet = nullcontext(lambda done, total: None)
+        bar = quiet if self.access.offline else console.progress("Fetching sources")
+
+        def attempt(source: Source) -> list[Failure]:
+            nonlocal done
+            faults = self._faults(source, lambda _: report(done, len(missing)))
+            with counting:
+                done += 1
+                report(done, len(missing))
+            return faults
+
+        with bar as report, ThreadPool(min(PARALLEL_FETCHES, len(missing))) as pool:
+            results = pool.map(attempt, missing, chunksize=1)
+        raise_all(_summarise(dict(zip(missing, results, strict=True)), owners))
+
+    def file(self, source: PackageFile | UrlPin) -> Path:
+        """A read-only file in the vault, fetched if need be."""
+        self.fetch_all([source])
+        return self.downloads.path(source)
+
+    def lay_out(self, source: Source, destination: Path) -> None:
+        """Write a plain tree, whole or not at all. `destination` must be absent or empty."""
+        try:
+            self._lay_out(source, destination.absolute())
+        except Damaged as damage:
+            console.warn(f"{damage}; fetching it again")
+            self._lay_out(source, destination.absolute())
+
+    def _lay_out(self, source: Source, destination: Path) -> None:
+        self.fetch_all([source])
+        with files.atomic(destination) as tree:
+            if isinstance(source, Path):
+                local.copy_project(source, tree, self.home)
+            elif isinstance(source, GitPin):
+                self._check_out(source, tree)
+            else:
+                from sparkwheels.sources.archives import unpack
+
+                archive = self.downloads.path(source)
+                if files.sha256(archive) != source.sha256:
+                    archive.unlink()
+                    raise Damaged(f"the vault's copy of {archive.name} was damaged")
+                unpack(archive, tree)
+
+    def _check_out(self, pin: GitPin, tree: Path) -> None:
+        self.commits.check_out(pin.commit, tree)
+        for submodule in sorted(pin.submodules, key=lambda submodule: submodule.path):
+            path = submodule.path
+            if escapes(path) or passes_link(tree, f"{path}/file"):
+                raise BadInput(f"submodule {path} of {pin.url} lies outside the tree")
+            self.commits.check_out(submodule.commit, tree / path)
+
+    def _faults(self, source: Source, advance: Callable[[int], None]) -> list[Failure]:
+        """Fetch one source, and return what went wrong."""
+        if isinstance(source, Path):
+            return [
+                BadInput(f"{source} is not a directory", "`path` must name a project's folder.")
+            ]
+        if isinstance(source, GitPin):
+            return self._git_faults(source)
+        try:
+            url = source.url if isinstance(source, UrlPin) else self._locate(source)
+            self._download(url, filename(source), source.sha256, advance)
+        except Failure as fault:
+            return [fault]
+        return []
+
+    def _git_faults(self, pin: GitPin) -> list[Failure]:
+        faults = []
+        parts = [("", pin.url, pin.commit, pin.ref)]
+        parts += [(sub.path, sub.url, sub.commit, "HEAD") for sub in pin.submodules]
+        for path, url, commit, ref in parts:
+            try:
+                with about(f"submodule {path}") if path else nullcontext():
+                    self.repositories.keep(url, commit, ref)
+            except Failure as fault:
+                faults.append(fault)
+        return faults
+
+    def _locate(self, source: PackageFile) -> str:
+        for link in self._index.links(source.name):
+            if link.filename == source.filename:
+                return link.url
+        raise Unreachable(
+            f"{self._index.url} no longer lists it",
+            "Move the pin with pins.update, or bring the file here with sources.import.",
+        )
+
+    def _download(
+        self,
+        url: str,
+        name: str,
+        sha256: str | None,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> str:
+        url = self.access.learn(url)
+        return self.downloads.keep(name, sha256, lambda to: self._web.download(url, to, advance))
+
+    @cached_property
+    def _web(self) -> "Web":
+        self.access.require_network()
+        from sparkwheels.sources.web import Web
+
+        return Web(self.access)
+
+    @cached_property
+    def _index(self) -> "SimpleIndex":
+        web = self._web
+        from sparkwheels.sources.simple import SimpleIndex
+
+        return SimpleIndex(self.access.learn(self.upstream), web)
+
+
+def commits_of(pin: GitPin) -> list[str]:
+    return [pin.commit, *(submodule.commit for submodule in pin.submodules)]
+
+
+def _summarise(
+    faults: Mapping[Source, list[Failure]], owners: Mapping[Source, str]
+) -> list[Failure]:
+    """Name each fault's source. Packages that failed for one reason share a line."""
+    summary: list[Failure] = []
+    packages: dict[tuple[type[Failure], str, str | None], list[str]] = defaultdict(list)
+    for source, found in faults.items():
+        owner = f"{owners[source]}: " if source in owners else ""
+        for fault in found:
+            kind = BadInput if isinstance(fault, BadInput) else Unreachable
+            if isinstance(source, PackageFile):
+                packages[kind, fault.message, fault.hint].append(owner + source.filename)
+            else:
+                url = f"{source.url}: " if isinstance(source, UrlPin) else ""
+                summary.append(kind(owner + url + fault.message, fault.hint))
+    for (shared, message, hint), names in packages.items():
+        more = len(names) - PACKAGES_NAMED
+        subjects = names[:PACKAGES_NAMED] + ([f"each of {more} more files"] if more > 0 else [])
+        summary += [shared(f"{subject}: {message}", hint) for subject in subjects]
+    return summary

@@ -1,0 +1,137 @@
+"""HTTP that outlasts a busy server and a dropped connection, yet gives up soon on a dead host."""
+
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import requests
+import urllib3
+
+from sparkwheels.errors import BadInput, Unreachable
+from sparkwheels.sources.access import Access, origin
+
+ATTEMPTS = 6
+ATTEMPTS_UNANSWERED = 2
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 60
+CONNECT_SECONDS = 5
+READ_SECONDS = 60
+CHUNK_BYTES = 1 << 16
+_BUSY = {403, 408, 429, *range(500, 600)}  # Some CDNs throttle with 403.
+_DROPPED = (requests.RequestException, urllib3.exceptions.HTTPError)
+
+Result = TypeVar("Result")
+
+
+class NotFound(Unreachable):
+    pass
+
+
+class Web:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._threads = threading.local()
+        self._alive: set[str] = set()
+        self._dead: dict[str, str] = {}
+
+    def get(self, url: str, accept: str) -> requests.Response:
+        def read(answer: requests.Response) -> requests.Response:
+            _ = answer.content  # A body that breaks off is tried again, too.
+            return answer
+
+        return self._persist(url, lambda: {"Accept": accept}, read)
+
+    def download(self, url: str, path: Path, advance: Callable[[int], None]) -> None:
+        """Complete `path`, which may already hold the start of the file."""
+        path.touch()
+
+        def headers() -> dict[str, str]:
+            have = path.stat().st_size
+            return {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+
+        def save(answer: requests.Response) -> None:
+            if answer.status_code == 416:  # Nothing is left; the hash will tell.
+                return
+            with path.open("ab" if answer.status_code == 206 else "wb") as file:
+                # Undecoded: some servers label a .tar.gz as gzip-encoded.
+                for chunk in answer.raw.stream(CHUNK_BYTES, decode_content=False):
+                    file.write(chunk)
+                    advance(file.tell())
+
+        self._persist(url, headers, save, lambda: path.stat().st_size)
+
+    def _persist(
+        self,
+        url: str,
+        headers: Callable[[], Mapping[str, str]],
+        use: Callable[[requests.Response], Result],
+        gained: Callable[[], int] = lambda: 0,
+    ) -> Result:
+        self._access.require_network()
+        if not re.match(r"https?://[^/]", url, re.IGNORECASE):
+            raise BadInput(f"{url} is not an http or https URL")
+        server = origin(url)
+        failures, most = 0, gained()
+        while server not in self._dead:
+            asked_pause = 0
+            try:
+                with self._request(url, headers()) as answer:
+                    self._alive.add(server)
+                    cause = f"{server} answered {answer.status_code} {answer.reason}"
+                    if answer.ok or answer.status_code == 416:
+                        return use(answer)
+                    if answer.status_code not in _BUSY:
+                        raise _refusal(answer.status_code, cause)
+                    wait = answer.headers.get("Retry-After", "")
+                    asked_pause = int(wait) if wait.isdecimal() else 0
+            except _DROPPED as error:
+                cause = f"{server}: {_cause(error)}"
+            # An attempt that got further than any before it is no failure.
+            failures, most = (0, gained()) if gained() > most else (failures + 1, most)
+            if server not in self._alive and failures >= ATTEMPTS_UNANSWERED:
+                self._dead[server] = cause
+            elif failures >= ATTEMPTS:
+                raise Unreachable(cause, "Run again: downloads carry on where they stopped.")
+            else:
+                pause = FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1)
+                time.sleep(min(max(pause, asked_pause), LONGEST_PAUSE_SECONDS))
+        raise Unreachable(self._dead[server], "Check the URL and this machine's network or proxy.")
+
+    def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        if not hasattr(self._threads, "session"):
+            self._threads.session = requests.Session()
+        session: requests.Session = self._threads.session
+        env = os.environ
+        patience = env.get("UV_HTTP_TIMEOUT") or env.get("PIP_DEFAULT_TIMEOUT") or ""
+        return session.get(
+            self._access.as_written(url),
+            headers=headers,
+            auth=self._access.login(url),
+            stream=True,
+            timeout=(CONNECT_SECONDS, int(patience) if patience.isdecimal() else READ_SECONDS),
+            verify=env.get("REQUESTS_CA_BUNDLE") or env.get("SSL_CERT_FILE") or True,
+        )
+
+
+def _refusal(status: int, cause: str) -> Unreachable:
+    if status == 401:
+        return Unreachable(cause, "Write its URL as https://USER:TOKEN@host/..., or use ~/.netrc.")
+    return (NotFound if status in (404, 410) else Unreachable)(cause)
+
+
+def _cause(error: BaseException) -> str:
+    """The root cause alone: the messages wrapped around it quote the URL, token and all."""
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(error, ConnectionError | urllib3.exceptions.IncompleteRead):
+        return "the connection was dropped"
+    return type(error).__name__
