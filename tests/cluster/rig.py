@@ -1,0 +1,220 @@
+"""A cluster on one machine: real engines with stores of their own, each behind a real sshd."""
+
+import hashlib
+import io
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import tarfile
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support import need
+
+SSHD = "/usr/sbin/sshd"
+NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent"}
+# Stands in for vLLM, which needs a GPU: it shows how it was called, and waits to be stopped.
+VLLM = b"""#!/bin/sh
+trap 'echo stopped; exit' TERM
+echo "serving $* at $VLLM_HOST_IP on $GLOO_SOCKET_IFNAME"
+sleep 120 & wait
+"""
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+
+
+def tar_of(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            info.mode = 0o755
+            if isinstance(content, str):
+                info.type, info.linkname, content = tarfile.SYMTYPE, content, b""
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def shell_layer():
+    need(shutil.which("busybox"), "busybox-static")
+    links = {f"bin/{name}": "busybox" for name in ("sh", "cat", "sleep", "env", "true")}
+    busybox = Path(shutil.which("busybox")).read_bytes()
+    return tar_of({"bin/busybox": busybox, "bin/vllm": VLLM, **links})
+
+
+def data_layer(name, size):
+    """One that does not compress, and that no store has seen."""
+    return tar_of({name: os.urandom(size)})
+
+
+@dataclass
+class Store:
+    program: str
+    env: dict
+
+    def __call__(self, *words, stdin=b""):
+        argv = [self.program, *words]
+        done = subprocess.run(argv, env=os.environ | self.env, input=stdin, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    def add(self, tags, layers, labels=None):
+        digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
+        config = {
+            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+            "os": "linux",
+            "created": "2020-01-01T00:00:00Z",
+            "config": {"Env": ["PATH=/bin"], "Labels": labels or {}},
+            "rootfs": {"type": "layers", "diff_ids": digests},
+            "history": [{"created": "2020-01-01T00:00:00Z"} for _ in layers],
+        }
+        files = {f"{digest[7:]}.tar": layer for digest, layer in zip(digests, layers, strict=True)}
+        names = [f"{digest[7:]}.tar" for digest in digests]
+        manifest = [{"Config": "config.json", "RepoTags": tags, "Layers": names}]
+        documents = {"config.json": config, "manifest.json": manifest}
+        files |= {name: json.dumps(document).encode() for name, document in documents.items()}
+        self("load", stdin=tar_of(files))
+
+    def containers(self):
+        return self("ps", "--all", "--format", "{{.Names}}").decode().split()
+
+
+class Rig:
+    def __init__(self, root, stack):
+        self.root, self.stack, self.stores = root, stack, {}
+        for key in ("host", "user"):
+            subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", root / key], check=True)
+        (root / "known").write_text(f"rig {(root / 'host.pub').read_text()}")
+        self.config = root / "ssh_config"
+        self.config.write_text(
+            f"IdentityFile {root}/user\nIdentitiesOnly yes\nIdentityAgent none\n"
+            f"UserKnownHostsFile {root}/known\nHostKeyAlias rig\nUpdateHostKeys no\n"
+            "KexAlgorithms curve25519-sha256\n"
+        )
+        self.env = {"SPARKWHEELS_SSH": f"ssh -F {self.config}", "HF_HOME": str(root / "models")}
+        Path("/run/sshd").mkdir(exist_ok=True)
+
+    def start(self, argv, log):
+        with log.open("w") as file:
+            process = self.stack.enter_context(subprocess.Popen(argv, stdout=file, stderr=file))
+        self.stack.callback(process.terminate)
+        return process
+
+    def store(self, name):
+        """`name` starts with its kind: podman, classic or containerd."""
+        if name not in self.stores:
+            (directory := self.root / name).mkdir(exist_ok=True)
+            make = self._podman if name.startswith("podman") else self._docker
+            self.stores[name] = make(directory)
+        return self.stores[name]
+
+    def _podman(self, directory):
+        need(shutil.which("podman"), "podman")
+        (directory / "storage.conf").write_text(
+            f'[storage]\ndriver = "overlay"\ngraphroot = "{directory}/data"\n'
+            f'runroot = "{directory}/run"\n[storage.options.overlay]\nskip_mount_home = "true"\n'
+        )
+        env = {key: value for key, value in os.environ.items() if key == "CONTAINERS_CONF"}
+        env["CONTAINERS_STORAGE_CONF"] = str(directory / "storage.conf")
+        store = Store("podman", env | NO_DOCKER)
+        self.stack.callback(store, "rm", "--all", "--force")
+        return store
+
+    def _docker(self, directory):
+        need(shutil.which("dockerd") and shutil.which("docker"), "dockerd")
+        version = subprocess.check_output(["dockerd", "--version"], text=True).split()[2]
+        containerd = directory.name.startswith("containerd")
+        if containerd and int(version.partition(".")[0]) < 26:
+            pytest.skip("the containerd store needs dockerd 26")
+        settings = {
+            "data-root": f"{directory}/data",
+            "exec-root": f"{directory}/run",
+            "pidfile": f"{directory}/pid",
+            "hosts": [f"unix://{directory}/socket"],
+            "containerd-namespace": f"{self.root.name}-{directory.name}".replace("_", "0"),
+            "iptables": False,
+            "bridge": "none",
+            "features": {"containerd-snapshotter": containerd},
+        }
+        (directory / "daemon.json").write_text(json.dumps(settings))
+        argv = [
+            "unshare",
+            "--net",
+            "--mount",
+            "dockerd",
+            "--config-file",
+            directory / "daemon.json",
+        ]
+        daemon = self.start(argv, log := directory / "log")
+        wait_until(lambda: "API listen" in log.read_text() or daemon.poll() is not None, "dockerd")
+        assert daemon.poll() is None, log.read_text()
+        return Store("docker", {"DOCKER_HOST": settings["hosts"][0]})
+
+    def host(self, name, store=None, *, env=None, namespace=None):
+        """Make `ssh NAME` reach `store`: on loopback, or in the namespace of that process."""
+        if f"Host {name}\n" in self.config.read_text():
+            return name
+        home = self.root / f"{name}-home"
+        variables = {"HOME": home, "PATH": os.environ["PATH"]}
+        variables |= self.store(store or name).env | (env or {})
+        home.mkdir()
+        (home / "sshd_config").write_text(
+            f"HostKey {self.root}/host\nAuthorizedKeysFile {self.root}/user.pub\nStrictModes no\n"
+            "PidFile none\nPermitUserRC no\nPasswordAuthentication no\nLogLevel INFO\n"
+            "KbdInteractiveAuthentication no\nListenAddress 127.0.0.1\n"
+            f"SetEnv {' '.join(f'{key}={value}' for key, value in variables.items())}\n"
+        )
+        sshd = f"{SSHD} -f {home}/sshd_config -E {home}/log"
+        if namespace:
+            route = f"ProxyCommand nsenter --net --target {namespace} {sshd} -i"
+        else:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            self.start([*sshd.split(), "-D", "-p", str(port)], home / "log")
+            wait_until(lambda: "listening" in (home / "log").read_text(), "sshd")
+            route = f"HostName 127.0.0.1\nPort {port}"
+        self.alias(name, route)
+        return name
+
+    def alias(self, name, route):
+        with self.config.open("a") as config:
+            config.write(f"Host {name}\n{route}\n")
+
+    def cabled_namespaces(self):
+        """Two process ids, whose network namespaces are joined by fast0 and fast1."""
+        need(shutil.which("ip"), "iproute2")
+        pids = []
+        for end in (0, 1):
+            log = self.root / f"namespace{end}"
+            pids.append(
+                self.start(["unshare", "--net", "sh", "-c", "echo; exec sleep 1d"], log).pid
+            )
+            wait_until(log.read_text, "a namespace")
+        cable = f"link add fast0 type veth peer name fast1 netns {pids[1]}\n"
+        for end, pid in enumerate(pids):
+            script = f"addr add 192.0.2.{end + 1}/24 dev fast{end}\nlink set fast{end} up\n"
+            argv = ["nsenter", "--net", "--target", str(pid), "ip", "-batch", "-"]
+            subprocess.run(argv, input=script if end else cable + script, text=True, check=True)
+        return pids
+
+
+@contextmanager
+def open_rig():
+    need(os.geteuid() == 0, "root, to start sshd and engines")
+    need(Path(SSHD).exists(), "openssh-server")
+    # Not under pytest's directory: a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="rig") as root, ExitStack() as stack:
+        yield Rig(Path(root), stack)

@@ -1,0 +1,109 @@
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from sparkwheels import console
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+
+if TYPE_CHECKING:
+    from sparkwheels.cluster.hosts import Host
+
+IMAGE_HELP = {
+    "release": "A release's id (default: the profile's latest image).",
+    "tag": "Any image, in place of a profile's.",
+    "engine": "auto, docker or podman, for this machine.",
+}
+
+
+def named_hosts(flag: str) -> "tuple[Host, ...]":
+    from sparkwheels.cluster.hosts import choose_hosts
+    from sparkwheels.home import Home
+    from sparkwheels.workspace import Workspace
+
+    return choose_hosts(flag, Workspace.find(Home.find()))
+
+
+@command("image.ship", hosts="Like a,b (default: all, those in hosts.toml).", **IMAGE_HELP)
+def ship(
+    hosts: str = "all",
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    tag: str = "",
+    engine: str = "auto",
+) -> Outcome:
+    """Copy an image to other hosts over SSH: only the layers that each one lacks."""
+    from sparkwheels.cluster.images import choose_reference
+    from sparkwheels.cluster.ship import ship
+
+    shipment = ship(choose_reference(profile, release, tag), named_hosts(hosts), engine)
+    image, deliveries = shipment.image, shipment.deliveries
+    rows = [
+        (
+            d.host,
+            d.action,
+            f"{d.layers_sent} of {len(set(image.layers))}",
+            console.size(d.bytes_sent),
+        )
+        for d in deliveries
+    ]
+    failures = [f"{d.host}: {d.error}\n{d.hint or ''}".strip() for d in deliveries if d.error]
+    return Outcome(
+        {"tags": image.tags, "content": image.content, "hosts": [asdict(d) for d in deliveries]},
+        [
+            ", ".join(image.tags),
+            console.table(("host", "image", "layers", "sent"), rows),
+            *failures,
+        ],
+        ok=not failures,
+    )
+
+
+@command(
+    "image.run",
+    hosts="One container on each of a,b, or of all in hosts.toml. The first is the head.",
+    env="NAME=VALUE, or NAME for its value here. Can be repeated.",
+    volume="SOURCE:DESTINATION[:ro] to mount on each host. Can be repeated.",
+    interface="The network interface between the hosts (default: the fastest that they share).",
+    print="Show the commands and run nothing.",
+    **IMAGE_HELP,
+)
+def run(
+    hosts: str = "",
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    tag: str = "",
+    engine: str = "auto",
+    env: tuple[str, ...] = (),
+    volume: tuple[str, ...] = (),
+    interface: str = "",
+    print: bool = False,
+    remainder: tuple[str, ...] = (),
+) -> Outcome:
+    """Run the command after `--`, such as `vllm serve MODEL`, in the image: here, or on --hosts."""
+    from sparkwheels.cluster import launch, serve
+    from sparkwheels.cluster.hosts import LOCALHOST
+    from sparkwheels.cluster.images import choose_reference
+    from sparkwheels.cluster.run import run_attached, run_together, terminal_flags
+    from sparkwheels.process import quote
+
+    request = launch.Request(
+        choose_reference(profile, release, tag),
+        remainder,
+        named_hosts(hosts) if hosts else (LOCALHOST,),
+        engine,
+        env,
+        volume,
+        interfaces=tuple(interface.replace(",", " ").split()),
+        stdio=() if hosts else terminal_flags(),
+    )
+    launches = launch.plan(request)
+    data = {"containers": [{"host": c.host.name, "name": c.name, "argv": c.argv} for c in launches]}
+    if print:
+        return Outcome(data, [f"# on {c.host}\n{quote(c.argv)}" for c in launches])
+    flags = sys.argv[: sys.argv.index("--")]
+    output = sys.stderr if "--json" in flags else sys.stdout
+    if hosts:
+        run_together(launches, output, one_service=serve.is_serve(remainder))
+    else:
+        run_attached(launches[0], output)
+    return Outcome(data, [])
