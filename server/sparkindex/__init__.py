@@ -1,1 +1,1 @@
-"""A package index for multi-GB wheels: a thin layer on pypiserver."""
+"""A package index for multi-GB wheels and whole releases, as a layer on pypiserver."""

@@ -1,0 +1,205 @@
+"""The routes. Those under /-/ are the index's own, since no profile can have that name."""
+
+import errno
+import json
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError, validate_call
+from pypiserver.bottle_wrapper import Bottle, HTTPError, redirect, request, response
+
+from sparkindex import listing, names, people, receive, releases, responses, simple
+from sparkindex.distribution import admit, parse_filename
+from sparkindex.errors import Missing, Refused
+from sparkindex.manifest import requirements_txt
+from sparkindex.settings import API_VERSION, USER, Settings
+from sparkindex.stock import Pypiserver
+from sparkindex.store import Store
+
+MAX_JSON_BYTES = 16 << 20
+CHANGES: dict[str, Callable[..., object]] = {
+    change.__name__: validate_call(change, config={"arbitrary_types_allowed": True})
+    for change in (
+        releases.claim,
+        releases.stage,
+        releases.smoke,
+        releases.promote,
+        releases.rollback,
+        releases.mirror,
+        releases.yank,
+    )
+}
+
+
+def create_app(settings: Settings) -> Any:
+    routes = _Routes(settings)
+    profile = f"/<profile:re:{names.PROFILE}>"
+    release = f"{profile}/releases/<release:re:{names.RELEASE}>"
+    project = f"<project:re:{names.PROJECT}>"
+    file = f"/-/files/<sha256:re:{names.SHA256}>/<filename>"
+    table: list[tuple[str, list[str], Callable[..., object]]] = [
+        ("GET", ["/health"], routes.health),
+        ("GET", ["/", f"{profile}/"], routes.front_page),
+        ("GET", [profile], lambda profile: redirect(f"{profile}/", 301)),
+        ("POST", ["/", profile, f"{profile}/"], routes.upload),
+        ("GET", [f"{top}/simple/" for top in (profile, release)], routes.projects),
+        ("GET", [f"{top}/simple/{project}/" for top in (profile, release)], routes.project),
+        ("GET", [f"{top}/simple" for top in (profile, release)], routes.add_slash),
+        ("GET", [f"{top}/simple/{project}" for top in (profile, release)], routes.add_slash),
+        ("GET", [f"{release}/requirements.txt"], routes.requirements),
+        ("GET", [f"{release}/manifest.json"], routes.store.manifest),
+        ("GET", [file], routes.download),
+        ("PUT", [file], routes.put),
+        ("GET", [f"/-/projects/{project}"], routes.stored),
+        ("GET", ["/-/profiles"], lambda: {"profiles": routes.store.profiles()}),
+        ("GET", [f"/-/profiles{profile}"], routes.store.state),
+        ("GET", [f"/-/profiles{profile}/promoted/<cpu>"], routes.promoted),
+        ("POST", [f"/-/profiles{profile}/<change:re:{'|'.join(CHANGES)}>"], routes.change),
+    ]
+    app = Bottle()
+    app.install(routes.guard)
+    app.default_error_handler = _plain_error
+    for method, paths, handler in table:
+        app.route(paths, method, handler)
+
+    def signed(environ: dict[str, Any], start: Callable[..., object]) -> object:
+        """Every answer says who gave it, so that no builder takes this index for its upstream."""
+        signature = ("X-Index", f"sparkindex/{API_VERSION}")
+        return app(environ, lambda line, headers, *rest: start(line, [*headers, signature], *rest))
+
+    return signed
+
+
+class _Routes:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(Path(settings.store))
+        with self.store.locked():
+            for path in self.store.abandoned():
+                path.unlink()
+        self.stock = Pypiserver(settings, self.store)
+
+    def guard(self, handler: Callable[..., object]) -> Callable[..., object]:
+        """Wraps every route, so that none can forget the token or leak a traceback."""
+
+        def guarded(**arguments: str) -> object:
+            try:
+                if handler != self.health:
+                    self._authorise()
+                return handler(**arguments)
+            except Refused as error:
+                return responses.refusal(error.status, str(error))
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
+                message = f"the index cannot store it: {error.strerror}; run wheels.prune there"
+                return responses.refusal(HTTPStatus.INSUFFICIENT_STORAGE, message)
+
+        return guarded
+
+    def health(self) -> object:
+        if not (self.store.root / "format").is_file():
+            raise Refused("the store is gone", HTTPStatus.SERVICE_UNAVAILABLE)
+        return {
+            "sparkindex": API_VERSION,
+            "private": self.settings.private,
+            "max_bytes": self.settings.max_bytes,
+        }
+
+    def front_page(self, profile: str | None = None) -> object:
+        if profile:
+            listing.current(self.store, profile, None)
+        url = f"{request.urlparts.scheme}://{request.urlparts.netloc}{request.script_name}"
+        return responses.page(people.render(self.store, url, profile), simple.PLAIN_HTML)
+
+    def projects(self, profile: str, release: str | None = None) -> object:
+        kind = simple.negotiate(request.get_header("Accept", ""))
+        shown = listing.current(self.store, profile, release)
+        return responses.page(simple.root_page(kind, shown.projects()), kind)
+
+    def project(self, profile: str, project: str, release: str | None = None) -> object:
+        shown = listing.current(self.store, profile, release)
+        depth = 3 if release else 1
+        if files := shown.files(project):
+            kind = simple.negotiate(request.get_header("Accept", ""))
+            text = simple.project_page(kind, project, files, shown.yanked, "../" * (depth + 2))
+            return responses.page(text, kind)
+        if shown.is_ours(project):
+            raise Missing(
+                f"{project} is profile {profile}'s own, and no wheel of it is listed here"
+            )
+        response.set_header("Cache-Control", "no-store")  # The name may be ours tomorrow.
+        return self.stock.read(shown, depth)
+
+    def add_slash(self, profile: str, release: str | None = None, project: str = "") -> object:
+        return self.stock.read(listing.current(self.store, profile, release), 3 if release else 1)
+
+    def requirements(self, profile: str, release: str) -> object:
+        (stack,) = listing.current(self.store, profile, release).files(names.METAPACKAGE)
+        text = requirements_txt(self.store.manifest(profile, release), stack)
+        return responses.page(text, responses.TEXT)
+
+    def promoted(self, profile: str, cpu: str) -> object:
+        return {"manifest": self.store.promoted(profile, cpu)}
+
+    def stored(self, project: str) -> object:
+        return {"files": self.store.records(project)}
+
+    def download(self, sha256: str, filename: str) -> object:
+        record = self.store.record(filename.removesuffix(".metadata"))
+        if not record or record["sha256"] != sha256:
+            raise Missing("the index has no such file")
+        locate = (
+            self.store.metadata_path if filename.endswith(".metadata") else self.store.blob_path
+        )
+        return responses.download(locate(sha256), self.settings.private)
+
+    def upload(self, profile: str | None = None) -> object:
+        with self.store.incoming() as incoming:
+            chunks = self._body(self.settings.max_bytes)
+            form = receive.read_form(request.environ.get("CONTENT_TYPE", ""), chunks, incoming)
+            return self.stock.upload(profile, form)
+
+    def put(self, sha256: str, filename: str) -> object:
+        """For mirrors: twine turns down the metadata of many a public wheel."""
+        parse_filename(filename)
+        with self.store.incoming() as incoming:
+            for chunk in self._body(self.settings.max_bytes):
+                incoming.write(chunk)
+            receive.require_digest(filename, sha256, incoming.sha256)
+            return admit(self.store, filename, incoming)
+
+    def change(self, profile: str, change: str) -> object:
+        try:
+            arguments = json.loads(b"".join(self._body(MAX_JSON_BYTES)))
+        except (ValueError, RecursionError) as error:
+            raise Refused(f"the body is not JSON: {error}") from error
+        if not isinstance(arguments, dict):
+            raise Refused("the body is not a JSON object")
+        try:
+            return CHANGES[change](self.store, profile, **arguments) or {}
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Refused(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+    def _body(self, limit: int) -> Iterator[bytes]:
+        return receive.body(request.environ, limit, self.settings.store)
+
+    def _authorise(self) -> None:
+        writing = request.method not in ("GET", "HEAD")
+        if not writing and not self.settings.private:
+            return
+        _, token = request.auth or (None, None)
+        if not token:
+            raise Refused(f"this needs a token, as the password of {USER}", HTTPStatus.UNAUTHORIZED)
+        if not self.settings.may_read(token):
+            raise Refused("the token is wrong", HTTPStatus.FORBIDDEN)
+        if writing and not self.settings.may_write(token):
+            raise Refused("this token is for reading only", HTTPStatus.FORBIDDEN)
+
+
+def _plain_error(error: HTTPError) -> str:
+    response.content_type = f"{responses.TEXT}; charset=utf-8"
+    return f"{str(error.body or error.status).strip()}\n"

@@ -1,0 +1,80 @@
+"""What one simple URL shows: a profile's promoted releases and uploads, or one kept release."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from sparkindex import names
+from sparkindex.errors import Missing
+from sparkindex.manifest import built, locked
+from sparkindex.state import FileRecord, State, live
+from sparkindex.store import Store
+
+
+class Listing:
+    def __init__(self, store: Store, profile: str, release: str | None) -> None:
+        state = store.state(profile)
+        if release is None:
+            shown = {entry["release"]: entry["metapackage"] for entry in live(state).values()}
+        elif release in state["releases"]:
+            shown = {release: state["releases"][release]["metapackage"]}
+        else:
+            raise Missing(f"profile {profile} has no release {release}")
+        self.profile = profile
+        self.yanked = state["yanked"]
+        self._store = store
+        self._records: dict[str, list[FileRecord]] = {}
+        self._filenames: dict[str, set[str]] = defaultdict(set)
+        self._ours = {names.METAPACKAGE, *state["claimed"], *map(names.project_of, state["loose"])}
+        self._fill(state, shown, loose=state["loose"] if release is None else [])
+
+    def projects(self) -> list[str]:
+        return sorted(self._filenames)
+
+    def files(self, project: str) -> list[FileRecord]:
+        if project in self._filenames and project not in self._records:
+            records = map(self._store.record, sorted(self._filenames[project]))
+            self._records[project] = [record for record in records if record]
+        return self._records.get(project, [])
+
+    def is_ours(self, project: str) -> bool:
+        """Whether a public package of this name would be the wrong one."""
+        return project in self._ours or project in self._filenames
+
+    def _fill(self, state: State, shown: dict[str, str], loose: list[str]) -> None:
+        owned: set[str] = set()
+        mirrored: set[str] = set()
+        upstream: set[str] = set()
+        for release, metapackage in shown.items():
+            manifest, kept = self._store.manifest(self.profile, release), state["releases"][release]
+            self._list([metapackage, *(wheel["filename"] for wheel in manifest["wheels"])])
+            owned |= built(manifest)
+            mirrored.update(kept["mirror"])
+            if not kept["mirrored"]:
+                wanted = {names.project_name(pin["name"]) for pin in locked(manifest)}
+                upstream |= wanted - set(map(names.project_of, kept["mirror"]))
+        self._list(name for name in loose if names.project_of(name) not in owned)
+        # A name is either listed or redirected, so one CPU's mirror must not strand the other's.
+        redirected = upstream - set(self._filenames)
+        self._list(name for name in mirrored if names.project_of(name) not in redirected)
+        # A release that locks the public package needs it, whatever other releases build.
+        self._ours -= redirected
+
+    def _list(self, filenames: Iterable[str]) -> None:
+        for filename in filenames:
+            self._filenames[names.project_of(filename)].add(filename)
+
+
+def current(store: Store, profile: str, release: str | None) -> Listing:
+    """The listing as of now, for the price of one `stat` unless the profile has changed."""
+    try:
+        status = store.state_path(profile).stat()
+    except FileNotFoundError:
+        # No redirect: nobody has said yet which names are this profile's own.
+        raise Missing(f"there is no profile {profile} on this index yet") from None
+    return _listing(store, profile, release, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=32)
+def _listing(store: Store, profile: str, release: str | None, _version: object) -> Listing:
+    return Listing(store, profile, release)

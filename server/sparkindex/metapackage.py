@@ -1,0 +1,58 @@
+"""Makes sparkwheels-stack, the wheel whose requirements are one whole release."""
+
+import base64
+import hashlib
+import io
+import re
+import zipfile
+
+from packaging.version import Version
+
+from sparkindex import names
+from sparkindex.distribution import admit
+from sparkindex.manifest import pins, title
+from sparkindex.state import Manifest
+from sparkindex.store import Store
+
+
+def publish(store: Store, manifest: Manifest, serial: int) -> str:
+    """Store the metapackage that has this serial number, and return its file name."""
+    label = ".".join(re.findall("[a-z0-9]+", manifest["profile"]))
+    version = Version(f"{serial}+{label}.{manifest['id']}")
+    stem = f"{names.METAPACKAGE.replace('-', '_')}-{version}"
+    tag = f"py3-none-linux_{manifest['cpu']}"
+    metadata = [
+        "Metadata-Version: 2.1",
+        f"Name: {names.METAPACKAGE}",
+        f"Version: {version}",
+        f"Summary: {title(manifest)}",
+        *(f"Requires-Dist: {requirement}" for requirement, _ in pins(manifest)),
+    ]
+    wheel = ["Wheel-Version: 1.0", "Generator: sparkindex", "Root-Is-Purelib: false", f"Tag: {tag}"]
+    members = {
+        f"{stem}.dist-info/METADATA": "\n".join([*metadata, ""]),
+        f"{stem}.dist-info/WHEEL": "\n".join([*wheel, ""]),
+    }
+    record = f"{stem}.dist-info/RECORD"
+    members[record] = "".join(map(_record_line, members, members.values())) + f"{record},,\n"
+    filename = f"{stem}-{tag}.whl"
+    with store.incoming() as incoming:
+        incoming.write(_zip(members))
+        admit(store, filename, incoming)
+    return filename
+
+
+def _record_line(path: str, text: str) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+    return f"{path},sha256={digest.decode()},{len(text.encode())}\n"
+
+
+def _zip(members: dict[str, str]) -> bytes:
+    """Uncompressed and undated, so that the same release gives the same bytes on any host."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, text in members.items():
+            member = zipfile.ZipInfo(path)
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, text)
+    return buffer.getvalue()

@@ -1,0 +1,78 @@
+"""HTTP's details: validators, ranges and errors."""
+
+import hashlib
+import os
+import re
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from pypiserver.bottle_wrapper import HTTPResponse, parse_range_header, request
+
+from sparkindex.errors import Missing
+
+TEXT = "text/plain"
+SAFETY_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def page(text: str, kind: str) -> Any:
+    """Text that may change, which clients must therefore check each time that they use it."""
+    data = text.encode(errors="replace")
+    headers = {
+        "Content-Type": f"{kind}; charset=utf-8" if kind.startswith("text/") else kind,
+        "ETag": f'"{hashlib.sha256(data).hexdigest()[:32]}"',
+        "Cache-Control": "no-cache",
+        "Vary": "Accept",
+        **SAFETY_HEADERS,
+    }
+    if _client_has(headers["ETag"]):
+        return HTTPResponse(status=304, headers=headers)
+    return HTTPResponse(data, headers=headers)
+
+
+def download(path: Path, private: bool) -> Any:
+    """A file named for its content. Whole or in part, gunicorn hands it to sendfile."""
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "ETag": f'"{path.name}"',
+        "Cache-Control": f"{'private' if private else 'public'}, max-age=31536000, immutable",
+        "Accept-Ranges": "bytes",
+        **SAFETY_HEADERS,
+    }
+    try:
+        file = path.open("rb", buffering=0)
+    except FileNotFoundError:
+        raise Missing("the index has no such file") from None
+    size = os.fstat(file.fileno()).st_size
+    start, end, status = 0, size, 200
+    wanted = request.get_header("Range", "")
+    unchanged = request.get_header("If-Range", headers["ETag"]) == headers["ETag"]
+    if _client_has(headers["ETag"]):
+        file.close()
+        return HTTPResponse(status=304, headers=headers)
+    if unchanged and re.fullmatch(r"bytes=(\d+-\d*|-\d+)", wanted):  # Other forms get it whole.
+        spans = list(parse_range_header(wanted, size))
+        if not spans:
+            file.close()
+            return HTTPResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
+        (start, end), status = spans[0], 206
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+        file.seek(start)
+    return HTTPResponse(file, status, {**headers, "Content-Length": str(end - start)})
+
+
+def refusal(status: HTTPStatus, message: str) -> Any:
+    """The message is in the status line too, since that is all that twine shows."""
+    headers = {"Content-Type": f"{TEXT}; charset=utf-8", "Cache-Control": "no-store"}
+    if status == HTTPStatus.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = 'Basic realm="sparkindex"'
+    line = f"{status.value} {re.sub('[^ -~]', '?', message):.400}"
+    return HTTPResponse(f"{message}\n".encode(errors="replace"), line, headers | SAFETY_HEADERS)
+
+
+def _client_has(etag: str) -> bool:
+    tags = {tag.strip() for tag in request.get_header("If-None-Match", "").split(",")}
+    return not tags.isdisjoint({etag, f"W/{etag}", "*"})

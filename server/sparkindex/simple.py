@@ -1,0 +1,105 @@
+"""The simple repository API, as HTML (PEP 503, 592, 658, 714) and as JSON (PEP 691, 700)."""
+
+import json
+import re
+from html import escape
+from http import HTTPStatus
+from urllib.parse import quote
+
+from sparkindex.errors import Refused
+from sparkindex.state import FileRecord
+
+API_VERSION = "1.1"
+JSON = "application/vnd.pypi.simple.v1+json"
+HTML = "application/vnd.pypi.simple.v1+html"
+PLAIN_HTML = "text/html"
+_OFFERS = {
+    JSON: JSON,
+    JSON.replace("v1", "latest"): JSON,
+    HTML: HTML,
+    HTML.replace("v1", "latest"): HTML,
+    "application/*": JSON,
+    PLAIN_HTML: PLAIN_HTML,
+    "text/*": PLAIN_HTML,
+    "*/*": PLAIN_HTML,
+}
+
+
+def negotiate(accept: str) -> str:
+    """The content type that an Accept header likes best; of equals, the richest."""
+    weights = {}
+    for entry in (accept or "*/*").lower().split(","):
+        kind, _, parameters = entry.partition(";")
+        weight = re.search(r"\bq=([01](?:\.\d*)?)", parameters)
+        weights[kind.strip()] = float(weight[1]) if weight else 1.0
+    best = max(_OFFERS, key=lambda kind: weights.get(kind, 0))
+    if not weights.get(best):
+        raise Refused(f"this page is {JSON}, {HTML} or {PLAIN_HTML}", HTTPStatus.NOT_ACCEPTABLE)
+    return _OFFERS[best]
+
+
+def root_page(kind: str, projects: list[str]) -> str:
+    if kind == JSON:
+        return _json(projects=[{"name": project} for project in projects])
+    return _html("Simple index", [_anchor(name, {"href": f"{name}/"}) for name in projects])
+
+
+def project_page(
+    kind: str, project: str, files: list[FileRecord], yanked: dict[str, str], root: str
+) -> str:
+    """`root` is the way from this page to the top of the index, so that proxies need no setup."""
+    entries = [
+        (file, f"{root}-/files/{file['sha256']}/{quote(file['filename'])}") for file in files
+    ]
+    if kind == JSON:
+        return _json(
+            name=project,
+            versions=list(dict.fromkeys(file["version"] for file in files)),
+            files=[_as_json(file, url, yanked.get(file["filename"])) for file, url in entries],
+        )
+    anchors = [_as_html(file, url, yanked.get(file["filename"])) for file, url in entries]
+    return _html(f"Links for {project}", anchors)
+
+
+def _as_json(file: FileRecord, url: str, yanked: str | None) -> dict[str, object]:
+    return {
+        "filename": file["filename"],
+        "url": url,
+        "hashes": {"sha256": file["sha256"]},
+        "size": file["size"],
+        "upload-time": file["uploaded"],
+        "requires-python": file["requires_python"],
+        # Not also under PEP 658's own key, on which pip 22.3 to 23.1 crash.
+        "core-metadata": {"sha256": file["metadata_sha256"]} if file["metadata_sha256"] else False,
+        "yanked": False if yanked is None else yanked or True,
+    }
+
+
+def _as_html(file: FileRecord, url: str, yanked: str | None) -> str:
+    metadata = file["metadata_sha256"] and f"sha256={file['metadata_sha256']}"
+    attributes = {
+        "href": f"{url}#sha256={file['sha256']}",
+        "data-requires-python": file["requires_python"],
+        "data-core-metadata": metadata,
+        "data-dist-info-metadata": metadata,
+        "data-yanked": yanked,
+    }
+    return _anchor(file["filename"], attributes)
+
+
+def _anchor(text: str, attributes: dict[str, str | None]) -> str:
+    given = (f'{key}="{escape(value)}"' for key, value in attributes.items() if value is not None)
+    return f"<a {' '.join(given)}>{escape(text)}</a><br>"
+
+
+def _json(**fields: object) -> str:
+    return json.dumps({"meta": {"api-version": API_VERSION}, **fields})
+
+
+def _html(title: str, lines: list[str]) -> str:
+    head = (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta name="pypi:repository-version" content="{API_VERSION}">'
+        f"<title>{escape(title)}</title></head><body>"
+    )
+    return "\n".join([head, *lines, "</body></html>\n"])

@@ -1,0 +1,89 @@
+"""pypiserver itself, over our store. All that we assume of its half-internal API is here.
+
+It answers uploads, and the requests for which the store has nothing: it puts URLs and names into
+their normal form, and redirects upstream.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pypiserver import app_from_config
+from pypiserver.backend import Backend, BackendProxy
+from pypiserver.bottle_wrapper import FileUpload, FormsDict, request
+from pypiserver.config import Config
+from pypiserver.core import PkgFile
+
+from sparkindex import releases
+from sparkindex.distribution import admit
+from sparkindex.errors import Refused
+from sparkindex.listing import Listing
+from sparkindex.receive import Form
+from sparkindex.settings import Settings
+from sparkindex.store import Store
+
+_LISTING = "sparkindex.listing"
+_PROFILE = "sparkindex.profile"
+
+
+class StoreBackend(Backend):  # type: ignore[misc]
+    """The store, as seen from the profile or release that the current request names."""
+
+    def __init__(self, config: Any, store: Store) -> None:
+        super().__init__(config)
+        self._store = store
+
+    def get_all_packages(self) -> Iterator[PkgFile]:
+        for project in request.environ[_LISTING].projects():
+            yield from self.find_project_packages(project)
+
+    def find_project_packages(self, project: str) -> Iterator[PkgFile]:
+        for record in request.environ[_LISTING].files(project):
+            yield PkgFile(project, record["version"], relfn=record["filename"])
+
+    def exists(self, filename: str) -> bool:
+        return self._store.record(filename) is not None
+
+    def add_package(self, filename: str, stream: Form) -> None:
+        stream.verify()
+        if profile := request.environ[_PROFILE]:
+            releases.add_loose(self._store, profile, filename, stream.incoming)
+        else:
+            admit(self._store, filename, stream.incoming)
+
+    def remove_package(self, pkg: PkgFile) -> None:
+        raise Refused("files never change; index.yank withdraws one")
+
+
+class Pypiserver:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        config = Config.default_with_overrides(
+            roots=[store.root],
+            backend_arg="simple-dir",
+            authenticate=["update"],
+            auther=lambda _user, token: settings.may_write(token),
+            overwrite=True,  # Leaves it to the backend, which takes only the same bytes again.
+            disable_fallback=settings.upstream is None,
+            fallback_url=settings.upstream or "",
+        )
+        config.backend = BackendProxy(StoreBackend(config, store))
+        self._app = app_from_config(config)
+
+    def read(self, listing: Listing, depth: int) -> Any:
+        """Answer the current request, whose first `depth` path segments chose `listing`."""
+        request.environ[_LISTING] = listing
+        return self._answer(depth)
+
+    def upload(self, profile: str | None, form: Form) -> Any:
+        """Hand over a form that is read already: pypiserver would copy its file three times."""
+        if form.fields.get(":action") != "file_upload":
+            raise Refused("the only :action is file_upload; index.yank withdraws a file")
+        post = FormsDict(form.fields)
+        if form.filename:
+            post["content"] = FileUpload(form, "content", form.filename)
+        request.environ.update({"bottle.request.post": post, _PROFILE: profile})
+        return self._answer(1 if profile else 0)
+
+    def _answer(self, depth: int) -> Any:
+        request.path_shift(depth)
+        route, arguments = self._app.router.match(request.environ)
+        return route.call(**arguments)

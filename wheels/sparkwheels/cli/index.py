@@ -1,0 +1,188 @@
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from invoke.tasks import Task
+
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.home import Home
+
+if TYPE_CHECKING:
+    from sparkwheels.index.options import Options
+
+SERVER_HELP = {
+    "host": "The address to listen on (default: 127.0.0.1). 0.0.0.0 lets other hosts in.",
+    "port": "The port (default: 8080). 0 takes any free one.",
+    "upstream": "Where other names are redirected, or `off` (default: what uv or pip uses).",
+    "private": "Reading needs a token too.",
+    "tls_cert": "Serve HTTPS with this PEM certificate.",
+    "tls_key": "The certificate's PEM key.",
+    "max_gb": "The largest upload (default: 16).",
+    "url": "What other hosts call this index, if not http://HOSTNAME:PORT.",
+}
+
+
+def _server_command(name: str) -> Callable[[Callable[["Options"], Outcome]], Task[Any]]:
+    """Make a task that has the server's flags."""
+
+    def decorate(function: Callable[["Options"], Outcome]) -> Task[Any]:
+        def task(
+            host: str = "127.0.0.1",
+            port: str = "8080",
+            upstream: str = "",
+            private: bool = False,
+            tls_cert: str = "",
+            tls_key: str = "",
+            max_gb: str = "16",
+            url: str = "",
+        ) -> Outcome:
+            from sparkwheels.index.options import parse
+
+            return function(parse(host, port, upstream, private, tls_cert, tls_key, max_gb, url))
+
+        task.__doc__ = inspect.getdoc(function)
+        return command(name, **SERVER_HELP)(task)
+
+    return decorate
+
+
+@_server_command("index.serve")
+def serve(options: "Options") -> Outcome:
+    """Run this host's index in the foreground."""
+    from sparkwheels.index import daemon
+
+    daemon.serve(Home.find(), options)
+
+
+@_server_command("index.up")
+def up(options: "Options") -> Outcome:
+    """Run this host's index in the background; with new flags, restart it."""
+    from sparkwheels.index import daemon, reports
+
+    daemon.up(Home.find(), options)
+    return reports.own_status(Home.find())
+
+
+@_server_command("index.unit")
+def unit(options: "Options") -> Outcome:
+    """Print a systemd user unit that runs the index with these flags."""
+    from sparkwheels.index import reports
+
+    return reports.systemd_unit(Home.find(), options)
+
+
+@command("index.down")
+def down() -> Outcome:
+    """Stop this host's index."""
+    from sparkwheels.index import daemon
+
+    stopped = daemon.down(Home.find()) is not None
+    return Outcome({"stopped": stopped}, ["Stopped." if stopped else "The index was not running."])
+
+
+@command("index.status")
+def status() -> Outcome:
+    """Say whether the index answers, and where."""
+    from sparkwheels.index import reports
+
+    return reports.status(Home.find())
+
+
+@command("index.token", read="Print the token that can only read.")
+def token(read: bool = False) -> Outcome:
+    """Print the upload token of this host's index."""
+    from sparkindex.settings import read_token
+    from sparkwheels.index import daemon
+
+    server = daemon.running(Home.find())
+    secret = server.token if server else daemon.token(Home.find())
+    shown = read_token(secret) if read else secret
+    return Outcome({"token": shown}, [shown])
+
+
+@command("index.client", release="Hold to this release (default: follow the profile).")
+def client(profile: str = DEFAULT_PROFILE, release: str = "") -> Outcome:
+    """Print the pip and uv settings for other hosts."""
+    from sparkwheels.index import find_release, reports
+
+    home, profile = Home.find(), profile.lower()
+    held = find_release(home, profile, "", release) if release.strip() else None
+    return reports.client_settings(home, profile, held)
+
+
+@command("index.releases", compare="Show what differs between this release and --release.")
+def releases(profile: str = DEFAULT_PROFILE, compare: str = "", release: str = "") -> Outcome:
+    """List a profile's releases, or compare two."""
+    from sparkwheels.errors import BadInput
+    from sparkwheels.index import find_release, reports
+
+    home, profile = Home.find(), profile.lower()
+    if not compare.strip():
+        if release:
+            raise BadInput("--release goes with --compare", "Give the other release's id there.")
+        return reports.releases(home, profile)
+    old = find_release(home, profile, "", compare)
+    return reports.comparison(old, find_release(home, profile, old.cpu, release))
+
+
+@command("index.rollback", release="The release to go to (default: the one promoted before).")
+def rollback(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = "") -> Outcome:
+    """Promote an earlier release again. Hosts follow with their usual upgrade."""
+    from sparkwheels.index import connect, find_release, install_line
+    from sparkwheels.target import parse_cpu
+
+    home, profile, cpu = Home.find(), profile.lower(), parse_cpu(platform)
+    chosen = find_release(home, profile, cpu, release).id
+    with connect(home) as index:
+        promotion = index.rollback(profile, cpu, chosen if release.strip() else "")
+    text = f"Release {promotion['release']} is promoted. On each host, run:"
+    return Outcome(promotion, [text, install_line(home, profile)])
+
+
+@command(
+    "index.mirror",
+    python="Also for hosts with this Python, such as 3.13; may be repeated.",
+    upstream="The index to fetch from (default: what uv or pip uses).",
+)
+def mirror(
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    platform: str = "",
+    python: tuple[str, ...] = (),
+    upstream: str = "",
+    offline: bool = False,
+) -> Outcome:
+    """Store a release's locked dependencies, so that hosts install it with no internet."""
+    from sparkwheels import console
+    from sparkwheels.index import find_release
+    from sparkwheels.index.mirror import mirror
+    from sparkwheels.sources import Vault
+    from sparkwheels.target import parse_cpu
+
+    home = Home.find()
+    chosen = find_release(home, profile.lower(), parse_cpu(platform), release)
+    sizes = mirror(Vault(home, upstream or None, offline), chosen, python)
+    total = console.size(sum(sizes.values()))
+    text = f"The index serves the {len(sizes)} dependencies of release {chosen.id} ({total})."
+    return Outcome({"release": chosen.id, "files": sizes}, [text])
+
+
+@command(
+    "index.yank",
+    file="The file's name on the index.",
+    reason="Why; installers show it.",
+    undo="Take the yank back.",
+)
+def yank(
+    file: str = "", reason: str = "", undo: bool = False, profile: str = DEFAULT_PROFILE
+) -> Outcome:
+    """Keep installers from choosing a file, unless they pin its exact version."""
+    from sparkwheels.errors import BadInput
+    from sparkwheels.index import connect
+
+    if not file:
+        raise BadInput("no file is named", "Give its name with --file.")
+    with connect(Home.find()) as index:
+        index.yank(profile.lower(), file, reason, undo)
+    text = f"{file} is {'no longer ' if undo else ''}yanked."
+    return Outcome({"file": file, "yanked": not undo}, [text])

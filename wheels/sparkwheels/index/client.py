@@ -1,0 +1,263 @@
+"""An index over HTTP, whether it is this host's or another's."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+from sparkindex import names
+from sparkindex.instructions import simple_url
+from sparkindex.settings import API_VERSION, USER, read_token
+from sparkindex.state import FileRecord, Manifest, Promotion, State
+from sparkwheels import console, files, process
+from sparkwheels.errors import BadInput, Failure, Unreachable
+from sparkwheels.index.address import TOKEN_VARIABLE, URL_VARIABLE, Address
+from sparkwheels.release import Release
+
+if TYPE_CHECKING:
+    from requests import Session
+
+TIMEOUT_SECONDS = (10, 600)  # To connect; to answer, which may wait for gigabytes to reach a disk.
+TOKEN_HINT = f"Set {TOKEN_VARIABLE} to what `sparkwheels index.token` prints on the index's host."
+
+
+class NameTaken(Failure):
+    """The index holds other bytes under this file name. The first upload wins."""
+
+
+@dataclass(frozen=True)
+class Found:
+    filename: str
+    version: str
+    sha256: str
+    size: int
+
+
+class Index:
+    def __init__(self, address: Address) -> None:
+        self.url = address.url
+        self._token = address.token
+
+    @cached_property
+    def health(self) -> dict[str, Any]:
+        answer: dict[str, Any] = self._call("GET", "health")
+        if answer.get("sparkindex") != API_VERSION:
+            raise Failure(
+                f"the index at {self.url} is of another version",
+                "Install the same sparkwheels on both hosts.",
+            )
+        return answer
+
+    def profiles(self) -> list[str]:
+        return list(self._call("GET", "-/profiles")["profiles"])
+
+    def state(self, profile: str) -> State:
+        state: State = self._call("GET", f"-/profiles/{profile}")
+        return state
+
+    def manifest(self, profile: str, release: str) -> Manifest:
+        return dict(self._call("GET", f"{profile}/releases/{release}/manifest.json"))
+
+    def promoted(self, profile: str, cpu: str) -> Manifest | None:
+        answer: dict[str, Manifest | None] = self._call(
+            "GET", f"-/profiles/{profile}/promoted/{cpu}"
+        )
+        return answer["manifest"]
+
+    def release_url(self, release: Release) -> str:
+        return simple_url(self.url, release.profile, release.id)
+
+    def read_credentials(self) -> str | None:
+        """A netrc file's text, with a token that cannot write. None if anyone may read."""
+        if not self.health["private"]:
+            return None
+        host = urlsplit(self.url).hostname
+        return f"machine {host} login {USER} password {read_token(self._needed_token())}\n"
+
+    def find(self, name: str, key: str, cpu: str) -> Found | None:
+        """The first wheel stored with this key that the CPU can use, whatever its profile."""
+        endings = (f".{key}", f"+{key}")
+        for record in sorted(self._records(name), key=lambda record: record["uploaded"]):
+            filename = record["filename"]
+            fits = filename.endswith(("-any.whl", f"_{cpu}.whl"))
+            if fits and filename.split("-")[1].endswith(endings):
+                return Found(filename, record["version"], record["sha256"], record["size"])
+        return None
+
+    def download(self, found: Found, destination: Path) -> None:
+        """Write the file `destination`, carrying on from what an earlier attempt left beside it."""
+        from filelock import FileLock
+
+        from sparkwheels.sources.access import Access
+        from sparkwheels.sources.web import Web
+
+        login = f"://{USER}:{quote(self._token, safe='')}@" if self._token else "://"
+        web = Web(Access(credentials=[self.url.replace("://", login, 1)]))
+        url = f"{self.url}/{_file_route(found.sha256, found.filename)}"
+        partial = destination.with_name(f".{found.sha256}.partial")
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        lock = partial.with_suffix(".lock")
+        with FileLock(lock), console.progress(f"Fetching {found.filename}", "bytes") as report:
+            # What was left may be what is wrong, so a resumed download gets a second try.
+            for _ in range(2 if partial.exists() else 1):
+                web.download(url, partial, lambda done: report(done, found.size))
+                if intact := files.sha256(partial) == found.sha256:
+                    partial.replace(destination)
+                    break
+                partial.unlink()
+            lock.unlink(missing_ok=True)
+        if not intact:
+            raise Failure(
+                f"{found.filename} from {self.url} does not have its sha256",
+                "The index's copy is damaged. Restore it from a backup, or upload it again.",
+            )
+
+    def claim(self, profile: str, names: Iterable[str]) -> None:
+        """Keep these names from ever being redirected upstream."""
+        self._change(profile, "claim", projects=list(names))
+
+    def upload(self, profile: str, path: Path) -> None:
+        """Store a wheel. No page lists it until a release that has it is staged."""
+        self.claim(profile, [names.project_of(path.name)])
+        sha256 = files.sha256(path)
+        if self._holds(path.name, sha256):
+            return
+        self._require_fit(path)
+        twine = [sys.executable, "-m", "twine", "--no-color", "upload", "--disable-progress-bar"]
+        options = ["--non-interactive", "--config-file", os.devnull, "--username", USER]
+        env = {"TWINE_PASSWORD": self._needed_token(), "COLUMNS": "1000"}
+        try:
+            with console.progress(f"Uploading {path.name}"):
+                target = ["--repository-url", f"{self.url}/", str(path.absolute())]
+                process.run([*twine, *options, *target], env=env | _trust())
+        except process.CommandFailed as error:
+            if not self._holds(path.name, sha256):
+                reason = error.output.rpartition("ERROR")[2].strip().splitlines()[-2:]
+                words = " ".join(" ".join(reason).split())
+                raise Failure(f"{path.name} could not be uploaded: {words}") from error
+
+    def stage(self, release: Release) -> None:
+        self._change(release.profile, "stage", manifest=release.model_dump(mode="json"))
+
+    def record_smoke(self, release: Release, depth: str, checks: list[dict[str, Any]]) -> None:
+        result = {"depth": depth, "checks": checks}
+        self._change(release.profile, "smoke", release=release.id, result=result)
+
+    def promote(self, release: Release) -> None:
+        self._change(release.profile, "promote", release=release.id)
+
+    def rollback(self, profile: str, cpu: str, release: str = "") -> Promotion:
+        promotion: Promotion = self._change(profile, "rollback", cpu=cpu, release=release)
+        return promotion
+
+    def yank(self, profile: str, filename: str, reason: str, undo: bool) -> None:
+        self._change(profile, "yank", filename=filename, reason=reason, undo=undo)
+
+    def mirror(self, release: Release, files: list[Path]) -> None:
+        """Serve a release's locked dependencies from these files, which must be all it needs."""
+        hashes = {
+            name: digest for pin in release.dependencies for name, digest in pin.files.items()
+        }
+        if strangers := [path.name for path in files if path.name not in hashes]:
+            raise Failure(f"release {release.id} does not lock {', '.join(strangers)}")
+        with console.progress("Mirroring") as report:
+            for done, path in enumerate(files):
+                report(done, len(files))
+                if not self._holds(path.name, hashes[path.name]):
+                    self._require_fit(path)
+                    with path.open("rb") as file:
+                        self._call("PUT", _file_route(hashes[path.name], path.name), data=file)
+        filenames = [path.name for path in files]
+        self._change(release.profile, "mirror", release=release.id, files=filenames)
+
+    def _records(self, project: str) -> list[FileRecord]:
+        return list(self._call("GET", f"-/projects/{project}")["files"])
+
+    def _holds(self, filename: str, sha256: str) -> bool:
+        for record in self._records(names.project_of(filename)):
+            if record["filename"].lower() == filename.lower():
+                if record["sha256"] != sha256:
+                    raise NameTaken(f"the index already has {filename}, with other content")
+                return True
+        return False
+
+    def _require_fit(self, path: Path) -> None:
+        if path.stat().st_size > (limit := self.health["max_bytes"]):
+            raise Failure(
+                f"{path.name} is larger than the index's limit of {console.size(limit)}",
+                "Start the index with a higher --max-gb.",
+            )
+
+    def _needed_token(self) -> str:
+        if not self._token:
+            raise BadInput(f"the index at {self.url} needs a token for this", TOKEN_HINT)
+        return self._token
+
+    def _change(self, profile: str, change: str, **arguments: object) -> Any:
+        return self._call("POST", f"-/profiles/{profile}/{change}", json=arguments)
+
+    @cached_property
+    def _session(self) -> "Session":
+        import requests
+        from requests.adapters import HTTPAdapter
+        from urllib3 import Retry
+
+        session = requests.Session()
+        # Enough to outlast a restart. A POST that may have arrived is not sent again.
+        session.mount(self.url, HTTPAdapter(max_retries=Retry(3, other=0, backoff_factor=0.5)))
+        session.auth = (USER, self._token) if self._token else None
+        return session
+
+    def _call(self, method: str, route: str, **body: Any) -> Any:
+        import requests
+
+        try:
+            answer = self._session.request(
+                method,
+                f"{self.url}/{route}",
+                timeout=TIMEOUT_SECONDS,
+                allow_redirects=False,
+                verify=_trust().get("TWINE_CERT", True),
+                **body,
+            )
+        except requests.exceptions.SSLError as error:
+            raise Unreachable(
+                f"TLS with the index at {self.url} failed: {_root_cause(error)}",
+                "If its certificate is your own, set REQUESTS_CA_BUNDLE to it.",
+            ) from error
+        except requests.RequestException as error:
+            raise Unreachable(
+                f"the index at {self.url} does not answer: {_root_cause(error)}",
+                f"Run `sparkwheels index.status` on its host, and check {URL_VARIABLE} here.",
+            ) from error
+        if "sparkindex" not in answer.headers.get("X-Index", ""):
+            raise Unreachable(
+                f"{self.url} is not a sparkwheels index: it answered {answer.status_code}",
+                f"Check {URL_VARIABLE}, and any proxy on the way.",
+            )
+        if answer.status_code == 200:
+            return answer.json()
+        message = f"the index at {self.url} says: {answer.text.strip():.1000}"
+        if answer.status_code in (401, 403) and "token" in answer.text:
+            raise BadInput(message, TOKEN_HINT)
+        raise (BadInput if answer.status_code == 404 else Failure)(message)
+
+
+def _file_route(sha256: str, filename: str) -> str:
+    return f"-/files/{sha256}/{quote(filename)}"
+
+
+def _trust() -> dict[str, str]:
+    """The certificates that the user trusts, under the name by which twine takes them."""
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+    return {"TWINE_CERT": bundle} if bundle else {}
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return getattr(error, "strerror", None) or str(error)

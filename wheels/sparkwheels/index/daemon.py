@@ -1,0 +1,270 @@
+"""This host's server process: in the foreground, in the background, or for one run only."""
+
+import fcntl
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import IO, NoReturn
+
+from sparkindex.settings import SETTINGS_VARIABLE, Settings
+from sparkwheels import console, files
+from sparkwheels.errors import BadInput, Failure
+from sparkwheels.home import Home
+from sparkwheels.index import address
+from sparkwheels.index.options import NO_UPSTREAM, Options
+
+FORMAT = 1
+START_SECONDS = 120
+STOP_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Server:
+    options: Options  # With the port that it got.
+    upstream: str | None
+    pid: int
+    background: bool
+    token: str = field(repr=False)
+
+
+def log_path(home: Home) -> Path:
+    return home.logs / "index.log"
+
+
+def last_server(home: Home) -> Server | None:
+    """The one that was started last, which may have stopped since."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        record = json.loads(_record_path(home).read_bytes())
+        if record.pop("format") == FORMAT:
+            return Server(**record | {"options": Options(**record["options"])})
+    return None
+
+
+def running(home: Home) -> Server | None:
+    """The server holds a lock while it lives, so a stale or reused pid misleads nobody."""
+    try:
+        with _lock_path(home).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return last_server(home)
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def token(home: Home) -> str:
+    """The upload token: the environment's, else one that is made once and kept."""
+    if given := address.given_token():
+        return given
+    path = home.root / "index-token"
+    with home.exclusive("index-token", "making the index's token"):
+        if not path.exists():
+            _write_secret(path, f"{secrets.token_hex(24)}\n")
+    return address.checked_token(files.read_text(path).strip(), str(path))
+
+
+def serve(home: Home, options: Options) -> NoReturn:
+    """Become the server."""
+    with home.exclusive("index-start", "starting the index"):
+        lock = _occupy(home)
+        listener, server = _listen(home, options, _upstream(options), token(home))
+        _remember(home, replace(server, pid=os.getpid()))
+    console.say(f"Serving {home.index} at {server.options.own_url}/")
+    for descriptor in (lock.fileno(), listener.fileno()):
+        os.set_inheritable(descriptor, True)
+    os.execve(sys.executable, _argv(listener), _environment(home, server))
+
+
+def up(home: Home, options: Options) -> Server:
+    """Start it in the background. One that runs with other options is started anew."""
+    with home.exclusive("index-start", "starting the index"):
+        old, secret = running(home), token(home)
+        if old:
+            same = replace(options, port=options.port or old.options.port) == old.options
+            if options == Options() or (same and secret == old.token):
+                return old
+            if not old.background:
+                raise Failure(
+                    f"index.serve (process {old.pid}) runs the index with other options",
+                    "Change its flags or its systemd unit, or run index.down first.",
+                )
+        upstream = _upstream(options)
+        down(home)
+        try:
+            return _start(home, options, upstream, secret)
+        except Failure:
+            if old:
+                _start(home, old.options, old.upstream, old.token)
+            raise
+
+
+def down(home: Home) -> Server | None:
+    """Stop the running server, and return it."""
+    server = running(home)
+    if server is None:
+        return None
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.kill(server.pid, number)
+        if _wait_until(lambda: not running(home), STOP_SECONDS):
+            return server
+    raise Failure(f"the index (process {server.pid}) does not stop")
+
+
+@contextmanager
+def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterator[Server]:
+    """A server on loopback that ends with this block, or with this process however that ends."""
+    listener, server = _listen(home, Options(port=0, private=private), upstream, token(home))
+    child = _spawn(home, listener, server, lock=None)
+    try:
+        yield replace(server, pid=child.pid)
+    finally:
+        child.kill()
+        child.communicate()
+
+
+def answers(server: Server, patience: float) -> bool:
+    import http.client
+    import ssl
+
+    host, port = server.options.own_host, server.options.port
+    connection = http.client.HTTPConnection(host, port, timeout=patience)
+    if server.options.tls_cert:
+        # Its certificate is for the name that other hosts use, and this sends no secret.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(host, port, timeout=patience, context=context)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _start(home: Home, options: Options, upstream: str | None, secret: str) -> Server:
+    with _occupy(home) as lock:
+        listener, server = _listen(home, options, upstream, secret)
+        child = _spawn(home, listener, server, lock)
+        _remember(home, server := replace(server, pid=child.pid, background=True))
+    return server
+
+
+def _upstream(options: Options) -> str | None:
+    from sparkwheels.sources.upstream import default_index, public
+
+    if options.upstream == NO_UPSTREAM:
+        return None
+    url = options.upstream or default_index()
+    if public(url) != url:
+        console.warn("redirects leave out the upstream's credentials; give them to each host")
+    return public(url)
+
+
+def _occupy(home: Home) -> IO[str]:
+    if server := running(home):
+        raise Failure(
+            f"the index is already running at {server.options.own_url}/ (process {server.pid})",
+            "Stop it with index.down.",
+        )
+    _record_path(home).unlink(missing_ok=True)  # Its pid must not be taken for the new one's.
+    lock = _lock_path(home).open("a")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def _listen(
+    home: Home, options: Options, upstream: str | None, secret: str
+) -> tuple[socket.socket, Server]:
+    """Bind here, so that a port in use is a plain error and no early request is refused."""
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (options.host, options.port), family=family, dualstack_ipv6=options.host == "::"
+        )
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise BadInput(
+            f"cannot listen on {options.host} port {options.port}: {reason}",
+            "Choose another with --host or --port.",
+        ) from error
+    bound = replace(options, port=listener.getsockname()[1])
+    return listener, Server(bound, upstream, pid=0, background=False, token=secret)
+
+
+def _spawn(
+    home: Home, listener: socket.socket, server: Server, lock: IO[str] | None
+) -> "subprocess.Popen[bytes]":
+    """With the lock it outlives us; without, it ends when our end of its stdin closes."""
+    home.logs.mkdir(parents=True, exist_ok=True)
+    with listener, log_path(home).open("ab") as log:
+        child = subprocess.Popen(
+            [*_argv(listener), *([] if lock else ["--until-stdin-closes"])],
+            env=_environment(home, server),
+            cwd="/",
+            stdin=subprocess.DEVNULL if lock else subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno(), *([lock.fileno()] if lock else [])],
+            start_new_session=True,
+        )
+    if not answers(server, START_SECONDS):
+        child.kill()
+        child.communicate()
+        last = log_path(home).read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Failure(f"the index did not start: {last}", f"See {log_path(home)}.")
+    return child
+
+
+def _argv(listener: socket.socket) -> list[str]:
+    return [sys.executable, "-P", "-m", "sparkindex", str(listener.fileno())]
+
+
+def _environment(home: Home, server: Server) -> dict[str, str]:
+    settings = Settings(
+        store=str(home.index),
+        token=server.token,
+        upstream=server.upstream,
+        private=server.options.private,
+        max_bytes=round(server.options.max_gb * 10**9),
+        tls_cert=server.options.tls_cert or None,
+        tls_key=server.options.tls_key or None,
+    )
+    return {**os.environ, SETTINGS_VARIABLE: json.dumps(asdict(settings))}
+
+
+def _remember(home: Home, server: Server) -> None:
+    _write_secret(_record_path(home), json.dumps({"format": FORMAT, **asdict(server)}))
+
+
+def _write_secret(path: Path, text: str) -> None:
+    with files.atomic(path) as partial:
+        partial.touch(0o600)
+        partial.write_text(text)
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def _record_path(home: Home) -> Path:
+    return home.root / "run" / "index.json"
+
+
+def _lock_path(home: Home) -> Path:
+    return home.root / "run" / "index-server.lock"

@@ -1,0 +1,33 @@
+"""What other hosts need to know in order to install from the index."""
+
+from dataclasses import replace
+
+from sparkindex.instructions import pip_line, simple_url
+from sparkwheels import process
+from sparkwheels.home import Home
+from sparkwheels.index import address, daemon
+from sparkwheels.index.options import Options
+
+
+def public_url(home: Home) -> str:
+    return address.remote().url if address.is_remote() else options(home).public_url
+
+
+def install_line(home: Home, profile: str) -> str:
+    return pip_line(simple_url(public_url(home), profile))
+
+
+def serving_hint(home: Home) -> str | None:
+    """What to do first, unless other hosts can reach the index already."""
+    last = options(home)
+    if address.is_remote() or (daemon.running(home) and last.is_shared):
+        return None
+    shared = last if last.is_shared else replace(last, host="0.0.0.0")
+    command = process.quote(["sparkwheels", "index.up", *shared.flags()])
+    return f"Other hosts cannot reach this index until you run `{command}` here."
+
+
+def options(home: Home) -> Options:
+    """Those that this host's index last ran with."""
+    server = daemon.last_server(home)
+    return server.options if server else Options()
