@@ -1,10 +1,10 @@
 """Whether the network may be used, and with which credentials. They live in memory only."""
 
 from collections.abc import Iterable
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from sparkwheels.errors import Unreachable
-from sparkwheels.sources.upstream import public
+from sparkwheels.sources.upstream import USERINFO, public
 
 
 def origin(url: str) -> str:
@@ -23,7 +23,9 @@ class Access:
         """Remember any credentials in `url`, and return it without them."""
         bare = public(url)
         if bare != url:
-            self._written[bare] = url
+            self._written[bare] = USERINFO.sub(
+                lambda match: f"{match['scheme']}{quote(match['user'], safe=':%')}@", url
+            )
         return bare
 
     def as_written(self, url: str) -> str:

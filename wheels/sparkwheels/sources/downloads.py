@@ -1,7 +1,9 @@
 """The vault's files: read-only, each under its hash and by its real name."""
 
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,6 +16,7 @@ from sparkwheels.pins import PackageFile, UrlPin
 
 READ_ONLY = 0o444
 MAX_NAME_LENGTH = 200
+VERIFIED = 1_600_000_000  # The modification time of a file that matched its hash.
 
 
 def filename(source: PackageFile | UrlPin) -> str:
@@ -33,6 +36,20 @@ class Downloads:
 
     def path(self, source: PackageFile | UrlPin) -> Path:
         return self.root / source.sha256 / filename(source)
+
+    def has(self, source: PackageFile | UrlPin) -> bool:
+        """Builds get hard links, so a file that has been written to since is hashed again."""
+        path = self.path(source)
+        return path.exists() and (path.stat().st_mtime == VERIFIED or self.verify(source))
+
+    def verify(self, source: PackageFile | UrlPin) -> bool:
+        """Hash a file, and throw it out if it is damaged."""
+        path = self.path(source)
+        if intact := files.sha256(path) == source.sha256:
+            _seal(path)
+        else:
+            path.unlink(missing_ok=True)
+        return intact
 
     def keep(self, name: str, expected: str | None, complete: Callable[[Path], None]) -> str:
         """Have `complete` finish a partial file; verify and keep it. Returns its hash."""
@@ -59,5 +76,11 @@ class Downloads:
                 )
             (self.root / actual).mkdir(parents=True, exist_ok=True)
             partial.replace(kept := self.root / actual / name)
-            kept.chmod(READ_ONLY)
+            _seal(kept)
             return actual
+
+
+def _seal(path: Path) -> None:
+    with suppress(PermissionError):  # Another user's file is merely hashed each time.
+        path.chmod(READ_ONLY)
+        os.utime(path, (VERIFIED, VERIFIED))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sparkwheels.errors import BadInput, Unreachable, suggest
+from sparkwheels.errors import BadInput, Failure, Unreachable, raise_all, suggest
 from sparkwheels.frozen import Frozen
 from sparkwheels.pins import GitPin, SubmodulePin
 from sparkwheels.process import CommandFailed
@@ -50,7 +50,9 @@ class Repositories:
         present = self.commits.submodules(commit)
         only = None if only is None else [path.strip("/") for path in only]
         replacements = {path.strip("/"): source for path, source in replacements.items()}
-        submodules = tuple(self._submodules(url, commit, "", replacements, only))
+        found = list(self._submodules(url, commit, "", replacements, only))
+        raise_all([fault for fault in found if isinstance(fault, Failure)])
+        submodules = tuple(pin for pin in found if isinstance(pin, SubmodulePin))
         known = {*present, *(submodule.path for submodule in submodules)}
         for path in replacements:
             if path not in known:
@@ -152,18 +154,22 @@ class Repositories:
         prefix: str,
         replacements: Mapping[str, tuple[str, str]],
         only: Sequence[str] | None = None,
-    ) -> Iterator[SubmodulePin]:
+    ) -> Iterator[SubmodulePin | Failure]:
         for name, (written, target) in self.commits.submodules(commit).items():
             path = prefix + name
-            with about(f"submodule {path}"):
-                if path in replacements:
-                    source = self.access.learn(replacements[path][0])
-                    target = self._keep_ref(source, replacements[path][1])
-                elif written and (only is None or name in only):
-                    source = self.access.learn(_submodule_url(url, written))
-                    self.keep(source, target)
-                else:
-                    continue
+            try:
+                with about(f"submodule {path}"):
+                    if path in replacements:
+                        source = self.access.learn(replacements[path][0])
+                        target = self._keep_ref(source, replacements[path][1])
+                    elif written and (only is None or name in only):
+                        source = self.access.learn(_submodule_url(url, written))
+                        self.keep(source, target)
+                    else:
+                        continue
+            except Failure as fault:
+                yield fault
+                continue
             yield SubmodulePin(path=path, url=source, commit=target)
             yield from self._submodules(source, target, f"{path}/", replacements)
 

@@ -13,13 +13,16 @@ from sparkwheels.errors import BadInput
 from sparkwheels.files import read_text
 
 PROBE_SECONDS = 3
-_USER = re.compile(r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*)@", re.IGNORECASE)
+# People paste tokens unescaped: after a colon, what is not a port is a password, slashes and all.
+USERINFO = re.compile(
+    r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*|[^/:\[]*:(?!\d*/)[^@]*)@", re.IGNORECASE
+)
 _TOKEN = re.compile(r"(?<=[?&])(?:(?:private|access|job)_)?token=[^&#]*&?", re.IGNORECASE)
 
 
 def public(url: str) -> str:
     """The URL without its credentials. An SSH login name is part of the address, and stays."""
-    if match := _USER.match(url):
+    if match := USERINFO.match(url):
         login = match["user"].partition(":")[0] + "@" if "ssh" in match["scheme"].lower() else ""
         url = match["scheme"] + login + url[match.end() :]
     url, tokens = _TOKEN.subn("", url)

@@ -115,7 +115,7 @@ class Vault:
             return source.is_dir()
         if isinstance(source, GitPin):
             return all(map(self.commits.has, commits_of(source)))
-        return self.downloads.path(source).exists()
+        return self.downloads.has(source)
 
     def fetch_all(self, sources: Iterable[Source], owners: Mapping[Source, str] = {}) -> None:
         """Fetch what is missing, then raise every fault at once, each under its owner's name."""
@@ -166,8 +166,7 @@ class Vault:
                 from sparkwheels.sources.archives import unpack
 
                 archive = self.downloads.path(source)
-                if files.sha256(archive) != source.sha256:
-                    archive.unlink()
+                if not self.downloads.verify(source):
                     raise Damaged(f"the vault's copy of {archive.name} was damaged")
                 unpack(archive, tree)
 
