@@ -11,11 +11,14 @@ from sparkwheels.errors import BadInput
 
 BLOCK = 1 << 20
 MARGIN = 1 << 14  # How far a finding may look into the blocks on either side.
-MAX_LINE = 2000
+# Of a longer line, this much is read on either side of the text that was looked for.
+MAX_BEFORE, MAX_AFTER = 400, 1000
 ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\x7fELF")
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # What is left of a colour code once the clipboard has dropped or spelled out its first byte.
-PASTED_ESCAPE = re.compile(r"(?:\^\[|[\u241b\ufffd]|\\x1b|\\033|\\u001b)?\[[0-9;]*[mK](?![\w]*\])")
+PASTED_ESCAPE = re.compile(
+    r"(?:\^\[|[\u241b\ufffd]|\\x1b|\\033|\\u001b)\[[0-9;]*[mK]|\[\d[\d;]*m(?:\[K)?|\[m\[K"
+)
 TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 PREFIX = re.compile(
     r"""(?:\s*(?:
@@ -24,7 +27,8 @@ PREFIX = re.compile(
       | \[rank\d+\]:                                # torch.distributed
       | \d{4}-\d\d-\d\dT[\d:.]+Z                    # docker logs --timestamps
       | [\w.-]+\ +\|\  | >\                         # Compose, and a quotation
-      | (?P<level>[A-Z]{4,8})\ \d\d-\d\d\ [\d:.]+\ \[[\w./]+:\d+\]
+      | (?P<vllm>[A-Z]{4,8})\ \d\d-\d\d\ [\d:.]+\ \[?[\w./]+:\d+\]
+      | \d{4}-\d\d-\d\d\ [\d:,]+\ -\ (?P<flashinfer>[A-Z]{4,8})\ -
     ))*""",
     re.VERBOSE,
 )
@@ -33,7 +37,7 @@ PREFIX = re.compile(
 @dataclass(frozen=True)
 class Line:
     text: str  # Without colours, prefixes or typographic quotes.
-    level: str  # Where vLLM's logger gave one.
+    level: str  # Where a logger gave one.
     start: int
     end: int
 
@@ -45,10 +49,10 @@ class Block:
     text: str
     start: int
     end: int
-    lines_before: int
+    lines_before: int  # Those that end before `text` starts.
 
     def line_at(self, position: int) -> Line:
-        start, end = max(position - MAX_LINE, 0), min(position + MAX_LINE, len(self.text))
+        start, end = max(position - MAX_BEFORE, 0), min(position + MAX_AFTER, len(self.text))
         for mark in "\n\r":
             start = max(start, self.text.rfind(mark, start, position) + 1)
             if (found := self.text.find(mark, position, end)) >= 0:
@@ -57,7 +61,8 @@ class Block:
         text = text if text.isascii() else text.translate(TYPOGRAPHY)
         prefix = PREFIX.match(text)
         assert prefix
-        return Line(text[prefix.end() :].strip(), prefix["level"] or "", start, end)
+        level = prefix["vllm"] or prefix["flashinfer"] or ""
+        return Line(text[prefix.end() :].strip(), level, start, end)
 
     def lines_with(self, needle: str) -> Iterator[Line]:
         position, end = self.start, self.end + len(needle) - 1
@@ -83,14 +88,14 @@ class Block:
                 yield line
 
     def number(self, line: Line) -> int:
-        return self.lines_before + self.text.count("\n", self.start, line.start) + 1
+        return self.lines_before + self.text.count("\n", 0, line.start) + 1
 
 
 def blocks(stream: io.BufferedReader) -> Iterator[Block]:
     margin, lines = "", 0
     for text, following in pairwise(chain(_texts(stream), [""])):
         whole = margin + text + following[:MARGIN]
-        yield Block(whole, len(margin), len(margin) + len(text), lines)
+        yield Block(whole, len(margin), len(margin) + len(text), lines - margin.count("\n"))
         margin, lines = (margin + text)[-MARGIN:], lines + text.count("\n")
 
 

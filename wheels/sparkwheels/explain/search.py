@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,11 +13,13 @@ from sparkwheels.errors import BadInput
 from sparkwheels.explain.log import Block, Line, blocks
 from sparkwheels.frozen import Frozen
 
-Rank = Literal["cause", "exception", "symptom", "ending", "remark"]
+Rank = Literal["cause", "ending", "symptom", "exception", "remark"]
 FRAME = re.compile(r'File "[^"]+", line \d+')
 WORDS = re.compile(r"[A-Za-z]{3}")
+PROMPT = re.compile(r"\S+@\S+:\S*[$#]")
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 MAX_EVIDENCE_LINE = 500
+MAX_SOURCE_LINES = 8  # Between a traceback's last frame and its exception.
 
 
 class Signature(Frozen):
@@ -25,8 +27,9 @@ class Signature(Frozen):
 
     name: str
     rank: Rank = "cause"
-    needles: tuple[str, ...]
+    needles: tuple[str, ...] = ()
     pattern: re.Pattern[str]
+    levels: tuple[str, ...] = ()
     following: int = 0
     until: re.Pattern[str] | None = None
     cleared_by: tuple[str, ...] = ()
@@ -34,11 +37,8 @@ class Signature(Frozen):
     next_step: str
 
     def matches(self, line: Line) -> bool:
-        # vLLM logs what it survives, tracebacks included, below the level ERROR.
-        survived = line.level in ("DEBUG", "INFO", "WARNING")
-        if survived and self.rank not in ("ending", "remark"):
-            return False
-        return bool(self.pattern.search(line.text))
+        survived = line.level in ("DEBUG", "INFO", "WARNING") and line.level not in self.levels
+        return not survived and bool(self.pattern.search(line.text))
 
 
 class Finding(Frozen):
@@ -85,7 +85,7 @@ def _search(block: Block, found: dict[Signature, Finding]) -> None:
         if cleared >= 0:
             found.pop(signature, None)
         last_wins = signature.rank == "exception"
-        if signature.rank == "ending" or (signature in found and not last_wins):
+        if signature in found and not last_wins:
             continue
         lines = [line for x in signature.needles for line in lines_with(x) if line.end > cleared]
         lines.sort(key=lambda line: line.start, reverse=last_wins)
@@ -94,7 +94,8 @@ def _search(block: Block, found: dict[Signature, Finding]) -> None:
 
 
 def _at_the_end(block: Block) -> dict[Signature, Finding]:
-    wordy = (line for line in block.before(block.end) if WORDS.search(line.text))
+    lines = block.before(block.end)
+    wordy = (line for line in lines if WORDS.search(line.text) and not PROMPT.search(line.text))
     return {
         signature: _finding(signature, block, line)
         for line in islice(wordy, 1)
@@ -117,11 +118,14 @@ def _finding(signature: Signature, block: Block, line: Line) -> Finding:
 
 def _evidence(signature: Signature, block: Block, line: Line) -> Iterator[Line]:
     if signature.rank == "exception":
-        yield from islice(
-            (x for x in islice(block.before(line.start), 8) if FRAME.match(x.text)), 1
-        )
+        for earlier in islice(block.before(line.start), MAX_SOURCE_LINES):
+            if earlier.level != line.level or signature.pattern.search(earlier.text):
+                break  # What lies above belongs to another message.
+            if FRAME.match(earlier.text):
+                yield earlier
+                break
     yield line
-    following = islice(block.after(line), signature.following)
-    yield from takewhile(
-        lambda x: not (signature.until and signature.until.match(x.text)), following
-    )
+    for later in islice(block.after(line), signature.following):
+        if signature.until and signature.until.match(later.text):
+            break
+        yield later

@@ -1,0 +1,84 @@
+"""Each known failure is found however it was pasted, and nothing is found in a healthy log."""
+
+import re
+
+import pytest
+
+from explain.logs import AFTERMATH, BUILDING, ENDINGS, FAILURES, SERVING, STARTING, finding
+from sparkwheels.explain.search import signatures
+
+
+def each_line(template):
+    return lambda log: "".join(f"{template.format(line)}\n" for line in log.splitlines())
+
+
+PASTINGS = {
+    "plain": str,
+    "buildkit": each_line("#14 312.7 {}"),
+    "buildkit's summary": each_line("312.7 {}"),
+    "ray": each_line("\x1b[36m(RayWorkerWrapper pid=9, ip=10.0.0.2)\x1b[0m {}"),
+    "colours without their escape": each_line("[1;36m(Worker_TP0 pid=9)[0;0m [rank0]: {}"),
+    "spelled-out colours": each_line("^[[31m{}^[[0m"),
+    "compose with timestamps": each_line("vllm-1  | 2026-12-25T08:00:00.123Z {}"),
+    "pip": each_line("      {}"),
+    "typographic quotes": lambda log: re.sub(r"'(.*?)'", "\u2018\\1\u2019", log).replace(
+        '"', "\u201d"
+    ),
+    "crlf and a bom": lambda log: "\ufeff" + log.replace("\n", "\r\n"),
+    "utf-16": lambda log: log.encode("utf-16"),
+    "stray bytes": lambda log: b"\xff\x00\xc3" + log.encode(),
+}
+pasted = pytest.mark.parametrize("paste", PASTINGS.values(), ids=PASTINGS)
+
+
+def test_every_signature_has_an_example():
+    assert {signature.name for signature in signatures()} == {*FAILURES, *ENDINGS}
+
+
+@pasted
+def test_each_failure_is_found_among_healthy_lines(paste):
+    before = BUILDING + STARTING
+    for name, lines in FAILURES.items():
+        for line in lines:
+            found = finding(paste(f"{before}{line}\n{AFTERMATH}"))
+            assert found, line
+            assert (found.signature, found.line) == (name, before.count("\n") + 1), line
+            assert line[-6:] in found.evidence
+
+
+@pasted
+@pytest.mark.parametrize("log", [SERVING, BUILDING, "", "\n"], ids=["serve", "build", "0", "1"])
+def test_a_healthy_log_has_no_finding(paste, log):
+    assert finding(paste(log)) is None
+
+
+@pasted
+@pytest.mark.parametrize("name", ENDINGS)
+def test_a_stall_is_found_only_at_the_end(paste, name):
+    stalled = f"{STARTING}{ENDINGS[name]}\n"
+    assert finding(paste(stalled)).signature == name
+    assert finding(paste(f"{stalled}\n^C\nme@spark:~$ \n```")).signature == name
+    assert finding(paste(f"{stalled}Loading safetensors checkpoint shards: 10%\n")) is None
+
+
+def test_the_earlier_of_two_causes_wins():
+    (kernel,), (timeout,) = FAILURES["no-kernel-image"], FAILURES["ray-timeout"]
+    assert finding(f"{kernel}\n{timeout}").signature == "no-kernel-image"
+    assert finding(f"{timeout}\n{kernel}").signature == "ray-timeout"
+
+
+def test_a_remark_does_not_hide_a_later_failure():
+    log = f"{FAILURES['unknown-variable'][0]}\nValueError: bad flag"
+    assert finding(log).signature == "python-exception"
+
+
+def test_what_the_run_got_over_is_no_finding():
+    trouble = "OSError: retrying\nDownloading to /hub/blobs/9f2c41d0.incomplete\n"
+    assert finding(trouble).signature == "unfinished-download"
+    assert finding(trouble + SERVING) is None
+    assert finding(trouble + SERVING + "KeyError: 'late'").evidence == "KeyError: 'late'"
+
+
+def test_evidence_keeps_brackets_and_cannot_drive_a_terminal():
+    found = finding("a.c:1:2: error: a[m + 1] and b[K] \x1b]0;title\x07")
+    assert found.evidence == "a.c:1:2: error: a[m + 1] and b[K] ]0;title"
