@@ -45,7 +45,8 @@ def made_by(*argv, files):
 def image(name, kernels=("mark",), mark=0):
     """A cubin ("sm_90a") or PTX ("compute_80", "compute_80@9.2"), whose kernels store `mark`."""
     kind, sm, version = re.fullmatch(r"(sm|compute)_(\w+)@?(.*)", name).groups()
-    ptx = f".version {version or 8.8}\n.target sm_{sm}\n.address_size 64\n"
+    version = version or ("9.0" if sm == "110" else "8.8")  # PTX 8.8 has no sm_110.
+    ptx = f".version {version}\n.target sm_{sm}\n.address_size 64\n"
     ptx += "".join(KERNEL.format(name=kernel, mark=mark) for kernel in kernels)
     if kind == "compute":
         return ptx.encode()
@@ -104,3 +105,15 @@ def rewrite(path, change):
         for name, data in members.items():
             archive.writestr(name, data)
     return path
+
+
+def audit(*wheels, arch="12.1a", driver=580, policy=None, **more):
+    # Imported here, so that recording a driver needs only the standard library and pytest.
+    from sparkwheels.audit import Policy, check
+    from sparkwheels.target import parse_archs
+
+    return check(wheels, parse_archs(arch), driver, policy or Policy(), **more)
+
+
+def ids(report):
+    return [finding.id for finding in report.findings]

@@ -99,6 +99,8 @@ def read_cubin(data: bytes, arch: Arch | None = None) -> Image:
         first = _Section(*_SECTION.unpack_from(data, table))
         count, names = count or first.size, first.link if names == 0xFFFF else names
     rows = data[table : table + count * _SECTION.size]
+    if len(rows) < count * _SECTION.size:
+        raise Unreadable("a cubin is cut short")
     sections = [_Section(*row) for row in _SECTION.iter_unpack(rows)]
 
     def text(section: int, index: int) -> str:

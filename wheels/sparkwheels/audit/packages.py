@@ -128,13 +128,16 @@ def conflict_findings(
         listed = ", ".join(f"{name} {version}" for name, version in trio.items())
         faults["flashinfer"].append(f"FlashInfer ignores kernels of another version: {listed}")
 
-    for package in packages:
-        for wanted in package.requirements():
-            subject = "flashinfer" if wanted.name in FLASHINFER else wanted.name
-            have = versions.get(wanted.name)
-            if subject in faults and have and not wanted.specifier.contains(have, prereleases=True):
-                needs = f"{wanted.name}{wanted.specifier}"
-                faults[subject].append(f"{package.name} requires {needs}, not {have}")
+    needs = [(package.name, wanted) for package in packages for wanted in package.requirements()]
+    for _, wanted in needs:  # With no lock, an exact pin says what the set will have.
+        for part in wanted.specifier:
+            if part.operator == "==" and (exact := _version(part.version)):
+                versions.setdefault(wanted.name, exact)
+    for who, wanted in needs:
+        subject = "flashinfer" if wanted.name in FLASHINFER else wanted.name
+        have = versions.get(wanted.name)
+        if subject in faults and have and not wanted.specifier.contains(have, prereleases=True):
+            faults[subject].append(f"{who} requires {wanted.name}{wanted.specifier}, not {have}")
     for subject, lines in faults.items():
         if lines:
             yield Finding(id=f"conflict:{subject}", message="; ".join(lines))
