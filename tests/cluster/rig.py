@@ -13,17 +13,26 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pytest
+
 from support import need
 
 SSHD = "/usr/sbin/sshd"
 NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent"}
-# Stands in for vLLM, which needs a GPU: it shows how it was called, and waits to be stopped.
+# Stands in for vLLM, which needs a GPU: a worker calls the head, and each waits to be stopped.
 VLLM = b"""#!/bin/sh
 trap 'echo stopped; exit' TERM
-echo "serving $* at $VLLM_HOST_IP on $GLOO_SOCKET_IFNAME"
+for word; do [ "$last" = --master-addr ] && head=$word; last=$word; done
+if [ "$last" = --headless ]; then
+    until echo "joined by $VLLM_HOST_IP on $GLOO_SOCKET_IFNAME" | nc $head 29501; do sleep 0.2; done
+elif [ "$head" ]; then
+    sleep 120 | nc -l -p 29501 &
+else
+    echo serving alone
+fi
 sleep 120 & wait
 """
 
@@ -50,7 +59,7 @@ def tar_of(files):
 
 def shell_layer():
     need(shutil.which("busybox"), "busybox-static")
-    links = {f"bin/{name}": "busybox" for name in ("sh", "cat", "sleep", "env", "true")}
+    links = {f"bin/{name}": "busybox" for name in ("sh", "cat", "sleep", "nc", "true")}
     busybox = Path(shutil.which("busybox")).read_bytes()
     return tar_of({"bin/busybox": busybox, "bin/vllm": VLLM, **links})
 
@@ -58,6 +67,28 @@ def shell_layer():
 def data_layer(name, size):
     """One that does not compress, and that no store has seen."""
     return tar_of({name: os.urandom(size)})
+
+
+def unique(name):
+    return f"localhost/tests/{name}:{os.urandom(4).hex()}"
+
+
+def program(directory, name, script):
+    """Put a shell script in `directory`, and return variables with that first on the path."""
+    directory.mkdir(exist_ok=True)
+    (directory / name).write_text(f"#!/bin/sh\n{script}\n")
+    (directory / name).chmod(0o755)
+    return {"PATH": f"{directory}:{os.environ['PATH']}"}
+
+
+def nvidia_smi(directory, driver="580.95.05", processes=""):
+    """Stands in for a Spark's, in the form that it prints with --format=csv,noheader,nounits."""
+    script = f"""case $1 in
+    --query-gpu=driver_version,compute_cap,name) echo '{driver}, 12.1, NVIDIA GB10';;
+    --query-compute-apps=pid,used_memory) printf '{processes}';;
+    *) exit 2;;
+    esac"""
+    return program(directory, "nvidia-smi", script)
 
 
 @dataclass
@@ -193,6 +224,7 @@ class Rig:
         with self.config.open("a") as config:
             config.write(f"Host {name}\n{route}\n")
 
+    @cached_property
     def cabled_namespaces(self):
         """Two process ids, whose network namespaces are joined by fast0 and fast1."""
         need(shutil.which("ip"), "iproute2")
@@ -209,6 +241,12 @@ class Rig:
             argv = ["nsenter", "--net", "--target", str(pid), "ip", "-batch", "-"]
             subprocess.run(argv, input=script if end else cable + script, text=True, check=True)
         return pids
+
+    def pair(self):
+        """Two hosts at the ends of a cable, each with a Podman store of its name."""
+        names = ("podman-left", "podman-right")
+        ends = zip(names, self.cabled_namespaces, strict=True)
+        return [self.host(name, namespace=pid) for name, pid in ends]
 
 
 @contextmanager

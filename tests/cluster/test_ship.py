@@ -3,9 +3,9 @@ import os
 import shutil
 
 import pytest
-from support import sparkwheels
 
-from cluster.rig import data_layer, shell_layer, tar_of
+from cluster.rig import data_layer, program, shell_layer, tar_of, unique
+from support import sparkwheels
 
 KINDS = ("classic", "containerd", "podman")
 LARGE, LAST = 6_000_000, 2_200_000
@@ -23,16 +23,10 @@ def read(store, tag, path):
     return store("run", "--rm", "--pull=never", "--network=none", tag, "cat", path)
 
 
-def unique(name):
-    return f"localhost/tests/{name}:{os.urandom(4).hex()}"
-
-
 def wrapped_host(rig, name, tmp_path, script):
     """A host whose Podman is real, after `script` has had its way."""
-    wrapper = tmp_path / "podman"
-    wrapper.write_text(f'#!/bin/sh\nreal={shutil.which("podman")}\n{script}\nexec $real "$@"\n')
-    wrapper.chmod(0o755)
-    return rig.host(name, "podman", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    wrapper = f'real={shutil.which("podman")}\n{script}\nexec $real "$@"'
+    return rig.host(name, "podman", env=program(tmp_path, "podman", wrapper))
 
 
 @pytest.mark.parametrize("receiver", KINDS)

@@ -22,6 +22,7 @@ from typing import Any
 SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFNETMASK = 0x8913, 0x8915, 0x891B
 IFF_LOOPBACK, IFF_RUNNING = 0x8, 0x40
 STOP_SECONDS = 15
+ANSWER_SECONDS = 20
 
 
 def call(*argv: str, timeout: int = 60) -> subprocess.CompletedProcess[str]:
@@ -35,6 +36,7 @@ def call(*argv: str, timeout: int = 60) -> subprocess.CompletedProcess[str]:
 
 def complaint(done: subprocess.CompletedProcess[str]) -> str:
     lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+    lines = [line for line in lines if not line.startswith("WARN")]
     return f"{done.args[0]}: {lines[0] if lines else f'exit status {done.returncode}'}"
 
 
@@ -57,7 +59,7 @@ def engine(programs: list[str]) -> tuple[dict[str, Any] | None, list[str]]:
     """The first engine that answers, and what those before it said."""
     complaints = []
     for program in filter(shutil.which, programs):
-        done = call(program, "info", "--format", "{{json .}}")
+        done = call(program, "info", "--format", "{{json .}}", timeout=ANSWER_SECONDS)
         try:
             info = json.loads(done.stdout)
         except ValueError:
@@ -74,7 +76,8 @@ def engine(programs: list[str]) -> tuple[dict[str, Any] | None, list[str]]:
             specs = (spec for cdi in ("/etc/cdi", "/var/run/cdi") for spec in Path(cdi).glob("*"))
             gpus = any("nvidia.com/gpu" in read(spec) for spec in specs)
         else:
-            complaints.append(complaint(done))
+            errors = info.get("ServerErrors")  # Some Docker clients exit with 0 and say it here.
+            complaints.append(f"{program}: {errors[0]}" if errors else complaint(done))
             continue
         return {
             "program": program,
@@ -100,7 +103,7 @@ def images(program: str, reference: str | None = None) -> list[dict[str, Any]]:
 def nvidia_smi(query: str) -> tuple[list[list[str]], str]:
     if not shutil.which("nvidia-smi"):
         return [], ""
-    done = call("nvidia-smi", query, "--format=csv,noheader,nounits", timeout=30)
+    done = call("nvidia-smi", query, "--format=csv,noheader,nounits", timeout=ANSWER_SECONDS)
     if done.returncode:
         return [], complaint(done)
     return [line.split(", ") for line in done.stdout.splitlines() if ", " in line], ""
@@ -170,7 +173,7 @@ def models() -> dict[str, Any]:
         # A later attempt may have fetched the same blob.
         if not os.path.exists(partial.with_name(partial.name.partition(".")[0])):
             unfinished.append(partial.parents[1].name.partition("--")[2].replace("--", "/"))
-    return {"home": home, "hub": hub, "unfinished": sorted(set(unfinished))}
+    return {"home": home, "hub": hub, "free": free_bytes(hub), "unfinished": sorted({*unfinished})}
 
 
 def survey(programs: list[str], reference: str | None) -> dict[str, Any]:

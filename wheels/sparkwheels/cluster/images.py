@@ -40,6 +40,10 @@ class Image:
         content = fingerprint([inspection["Architecture"], layers, settings])
         return cls(inspection["Id"], tuple(tags), layers, config.get("Labels") or {}, content)
 
+    def __str__(self) -> str:
+        release = self.labels.get(naming.RELEASE_LABEL, "unknown")
+        return f"release {release}, content {self.content[:12]}"
+
     def layers_held(self, others: Iterable["Image"]) -> int:
         """How many of the lowest layers a store with `others` has. A layer counts only on top of
         the same layers, because that is how stores keep them."""

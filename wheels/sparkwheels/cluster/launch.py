@@ -87,10 +87,6 @@ def plan(request: Request) -> list[Launch]:
     return launches
 
 
-def describe(image: Image) -> str:
-    return f"release {image.labels.get(RELEASE_LABEL, 'unknown')}, content {image.content[:12]}"
-
-
 def _release(image: Image) -> str:
     label = image.labels.get(RELEASE_LABEL, "")
     return label if re.fullmatch(r"[0-9A-Za-z_.-]+", label) else image.content[:12]
@@ -109,7 +105,7 @@ def _nodes_with_one_image(request: Request) -> tuple[list[Node], Image]:
     raise_all([answer for answer in answers if isinstance(answer, Failure)])
     found = [answer for answer in answers if not isinstance(answer, Failure)]
     if len({image.content for _, image in found}) > 1:
-        lines = "".join(f"\n  {node.host}: {describe(image)}" for node, image in found)
+        lines = "".join(f"\n  {node.host}: {image}" for node, image in found)
         raise Failure(
             f"{request.reference} is not the same on every node:{lines}",
             "Run `sparkwheels image.ship` to make it so.",

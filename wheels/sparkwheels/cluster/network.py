@@ -42,10 +42,7 @@ def find_links(nodes: Sequence[Node], names: Sequence[str] = ()) -> list[Link]:
         if all(ends) and len(set(addresses)) == len(addresses):
             shared.append(ends)
     if not shared:
-        found = (
-            f"  {node.host}: {', '.join(f'{i.name} {i.address}' for i in node.interfaces) or 'none'}"
-            for node in nodes
-        )
+        found = (f"  {n.host}: {', '.join(map(str, n.interfaces)) or 'none'}" for n in nodes)
         where = f" on {', '.join(names)}" if names else ""
         raise Failure(
             f"the nodes share no IPv4 subnet{where}. Their interfaces:\n" + "\n".join(found),

@@ -62,10 +62,14 @@ class Interface(Frozen):
     speed: int  # Mb/s, or 0 if unknown.
     rdma: tuple[str, ...]
 
+    def __str__(self) -> str:
+        return f"{self.name} {self.address}"
+
 
 class Models(Frozen):
     home: str
     hub: str
+    free: int
     unfinished: tuple[str, ...]
 
 
@@ -124,17 +128,22 @@ def _ask(host: Host, verb: str, **arguments: object) -> Any:
     except process.CommandFailed as error:
         said = error.output.strip().rpartition("\n")[2]
         hints = {
-            SSH_FAILED: f"`ssh {host.destination} true` must work without a prompt: see ssh-copy-id.",
+            SSH_FAILED: f"`ssh {host.destination} true` must need no prompt: see ssh-copy-id.",
             NOT_FOUND: f"Install python3 on {host}.",
         }
         raise Failure(f"{host} did not answer: {said}", hints.get(error.status)) from error
 
 
+def parse_engine(text: str, *others: str) -> str:
+    choice, choices = text.strip().lower(), ("auto", *ENGINES, *others)
+    if choice not in choices:
+        raise BadInput(f"{text!r} is not a container engine", suggest(choice, choices))
+    return choice
+
+
 def survey(host: Host, reference: str | None = None, engine: str = "auto") -> Node:
     """Look a host over. `engine` is the choice for this machine: others use what they have."""
-    choice = engine.strip().lower()
-    if choice not in ("auto", *ENGINES):
-        raise BadInput(f"{engine!r} is not a container engine", suggest(choice, ["auto", *ENGINES]))
+    choice = parse_engine(engine)
     programs = [choice] if host.is_local and choice != "auto" else ENGINES
     facts = _ask(host, "survey", programs=programs, reference=reference)
     if facts["image"]:
