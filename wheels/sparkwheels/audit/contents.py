@@ -138,7 +138,7 @@ def _record_faults(
         algorithm, _, listed = rows[name][0].partition("=")
         if algorithm in ("sha384", "sha512"):
             with archive.open(name) as file:
-                digest = hashlib.file_digest(file, algorithm).digest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, algorithm).digest()  # type: ignore[call-overload]
         else:
             digest = bytes.fromhex(members[name].sha256)
         if listed.rstrip("=") != base64.urlsafe_b64encode(digest).decode().rstrip("="):

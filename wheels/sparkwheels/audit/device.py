@@ -136,7 +136,7 @@ def _cubin_arch(data: bytes, attributes: bytes) -> Arch:
         form, attribute, value = struct.unpack_from("<BBH", attributes, position)
         exact |= attribute == 9 and value
         position += 4 + (value if form == 4 else 0)
-    return Arch(*divmod(sm, 10), "a" if exact else "")
+    return Arch(sm // 10, sm % 10, "a" if exact else "")
 
 
 def _read_ptx(data: bytes, arch: Arch) -> Image:
@@ -169,7 +169,7 @@ def _images(file: IO[bytes], start: int, end: int) -> Iterator[Image]:
         suffix = "a" if entry.flags & _THIS_GPU_ONLY else "f" if entry.flags & _THIS_FAMILY else ""
         file.seek(payload)
         read = _read_ptx if entry.kind == _PTX else read_cubin
-        yield read(_unpack(file, entry), Arch(*divmod(entry.sm, 10), suffix))
+        yield read(_unpack(file, entry), Arch(entry.sm // 10, entry.sm % 10, suffix))
 
 
 def _unpack(file: IO[bytes], entry: _Entry) -> bytes:

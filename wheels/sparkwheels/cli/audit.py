@@ -1,0 +1,32 @@
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.errors import BadInput
+
+
+@command(
+    "wheels.audit",
+    wheel="A wheel, or a directory of wheels, in place of a release. Repeat it to audit a set.",
+    arch="The GPU architectures (default: the release's or profile's, else 12.1a).",
+    driver="The driver's version (default: the release's or profile's, else 580).",
+    profile=f"Whose release and policy (default: {DEFAULT_PROFILE}; with --wheel, none).",
+)
+def audit(
+    wheel: list[str] = [],  # noqa: B006
+    arch: str = "",
+    driver: str = "",
+    profile: str = "",
+    release: str = "",
+    platform: str = "",
+) -> Outcome:
+    """Say which kernels a GPU and its driver could load, and whether the wheels are sound."""
+    from sparkwheels.audit import render
+    from sparkwheels.audit.request import audit_files, audit_release
+    from sparkwheels.home import Home
+
+    if wheel and (release or platform):
+        raise BadInput("--release and --platform choose a release", "Leave them out with --wheel.")
+    if wheel:
+        report = audit_files(Home.find(), wheel, profile, arch, driver)
+    else:
+        name = profile or DEFAULT_PROFILE
+        report = audit_release(Home.find(), name, release, platform, arch, driver)
+    return Outcome(report.model_dump(mode="json"), render(report), report.ok)
