@@ -1,8 +1,8 @@
 """The routes. Those under /-/ are the index's own, since no profile can have that name."""
 
-import errno
 import json
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,11 @@ from sparkindex.errors import Missing, Refused
 from sparkindex.manifest import requirements_txt
 from sparkindex.settings import API_VERSION, USER, Settings
 from sparkindex.stock import Pypiserver
-from sparkindex.store import Store
+from sparkindex.store import NO_ROOM, Store
 
 MAX_JSON_BYTES = 16 << 20
 CHANGES: dict[str, Callable[..., object]] = {
-    change.__name__: validate_call(change, config={"arbitrary_types_allowed": True})
+    change.__name__: validate_call(config={"arbitrary_types_allowed": True})(change)
     for change in (
         releases.claim,
         releases.stage,
@@ -92,7 +92,7 @@ class _Routes:
             except Refused as error:
                 return responses.refusal(error.status, str(error))
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                if error.errno not in NO_ROOM:
                     raise
                 message = f"the index cannot store it: {error.strerror}; run wheels.prune there"
                 return responses.refusal(HTTPStatus.INSUFFICIENT_STORAGE, message)
@@ -122,10 +122,9 @@ class _Routes:
     def project(self, profile: str, project: str, release: str | None = None) -> object:
         shown = listing.current(self.store, profile, release)
         depth = 3 if release else 1
-        if files := shown.files(project):
+        if shown.files(project):
             kind = simple.negotiate(request.get_header("Accept", ""))
-            text = simple.project_page(kind, project, files, shown.yanked, "../" * (depth + 2))
-            return responses.page(text, kind)
+            return responses.page(_project_page(shown, project, kind, depth), kind)
         if shown.is_ours(project):
             raise Missing(
                 f"{project} is profile {profile}'s own, and no wheel of it is listed here"
@@ -198,6 +197,12 @@ class _Routes:
             raise Refused("the token is wrong", HTTPStatus.FORBIDDEN)
         if writing and not self.settings.may_write(token):
             raise Refused("this token is for reading only", HTTPStatus.FORBIDDEN)
+
+
+@lru_cache(maxsize=256)
+def _project_page(shown: listing.Listing, project: str, kind: str, depth: int) -> str:
+    files = shown.files(project)
+    return simple.project_page(kind, project, files, shown.yanked, "../" * (depth + 2))
 
 
 def _plain_error(error: HTTPError) -> str:

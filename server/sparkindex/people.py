@@ -27,7 +27,7 @@ def render(store: Store, url: str, profile: str | None) -> str:
 
 def _section(store: Store, url: str, profile: str, promoted_only: bool) -> dict[str, Any]:
     now = store.state(profile)
-    releases = [
+    releases: list[dict[str, Any]] = [
         {
             **kept,
             "id": release,

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparkindex.releases import files_of
 from sparkindex.state import Manifest, State, newest_first, standing
-from sparkindex.store import Store
+from sparkindex.store import NO_ROOM, Store
 
 UPLOAD_GRACE_SECONDS = 7 * 24 * 3600  # A build may upload long before it stages its release.
 
@@ -43,15 +44,27 @@ def prune(store: Store, keep: int, dry_run: bool) -> Swept:
         ]
         sizes = {path: path.stat().st_size for path in paths}
         if not dry_run:
-            # Whatever refers to a thing goes before the thing, and a full disk needs room first.
-            for path in store.abandoned():
-                path.unlink()
-            for manifest in dropped:
-                with store.changing(manifest["profile"]) as state:
-                    del state["releases"][manifest["id"]]
-            for path in paths:
-                path.unlink(missing_ok=True)
+            # Whatever refers to a thing goes before the thing, unless a full disk forbids that.
+            try:
+                _forget(store, dropped)
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                _delete(path for path in paths if path.parent.name in ("files", "incoming"))
+                _forget(store, dropped)
+            _delete(paths)
         return Swept(sizes, kept, dropped)
+
+
+def _forget(store: Store, manifests: list[Manifest]) -> None:
+    for manifest in manifests:
+        with store.changing(manifest["profile"]) as state:
+            state["releases"].pop(manifest["id"], None)
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
 
 
 def _surplus(state: State, keep: int) -> set[str]:

@@ -11,6 +11,7 @@ Writers hold `lock` and put a thing on disk before whatever refers to it, so rea
 and a crash leaves at worst an unlisted file. This module imports only the standard library.
 """
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -27,6 +28,7 @@ from sparkindex.errors import Conflict, Missing, Refused
 from sparkindex.state import FileRecord, Manifest, State, empty_state, live
 
 FORMAT = "1"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Incoming:

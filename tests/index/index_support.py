@@ -5,17 +5,60 @@ import os
 import platform
 import subprocess
 import sys
+import time
 import zipfile
 
+import requests
 from uv import find_uv_bin
 
 from sparkwheels import files
+from sparkwheels.index import Index
+from sparkwheels.index.address import Address
 from sparkwheels.pins import PackagePin
 from sparkwheels.release import Release, Wheel
 
 CPU = platform.machine()
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 JSON = {"Accept": "application/vnd.pypi.simple.v1+json"}
+UPSTREAM = "http://127.0.0.1:9/simple/"  # Only ever seen in redirects that are not followed.
+
+
+def client_of(server):
+    return Index(Address(server.options.own_url, server.token))
+
+
+def get(index, route, **options):
+    return requests.get(f"{index.url}/{route}", allow_redirects=False, **options)
+
+
+def listed(index, top, project):
+    """The files on a project's page, by name. `top` is a profile, or the route of a release."""
+    page = get(index, f"{top}/simple/{project}/", headers=JSON)
+    assert page.status_code in (200, 404)
+    return {file["filename"]: file for file in page.json()["files"]} if page.ok else {}
+
+
+def form(server, profile, path, filename=None, **fields):
+    """An upload like twine's, not yet sent."""
+    return requests.Request(
+        "POST",
+        f"{server.options.own_url}/{profile}/",
+        auth=("__token__", server.token),
+        data={":action": "file_upload", **fields},
+        files={"content": (filename or path.name, path.read_bytes())},
+    ).prepare()
+
+
+def post(server, profile, path, filename=None, **fields):
+    with requests.Session() as session:
+        return session.send(form(server, profile, path, filename, **fields))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def make_wheel(directory, name, version, *headers, tag="py3-none-any", payload=b"", says=None):

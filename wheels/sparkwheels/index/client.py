@@ -21,7 +21,9 @@ from sparkwheels.release import Release
 if TYPE_CHECKING:
     from requests import Session
 
-TIMEOUT_SECONDS = (10, 600)  # To connect; to answer, which may wait for gigabytes to reach a disk.
+CONNECT_SECONDS = 5
+READ_SECONDS = 30
+WRITE_SECONDS = 600  # The answer may wait for gigabytes to reach a disk.
 TOKEN_HINT = f"Set {TOKEN_VARIABLE} to what `sparkwheels index.token` prints on the index's host."
 
 
@@ -113,7 +115,8 @@ class Index:
         if not intact:
             raise Failure(
                 f"{found.filename} from {self.url} does not have its sha256",
-                "The index's copy is damaged. Restore it from a backup, or upload it again.",
+                f"The index's copy is damaged. A `twine upload` of a good one to {self.url}/ "
+                "mends it.",
             )
 
     def claim(self, profile: str, names: Iterable[str]) -> None:
@@ -208,7 +211,8 @@ class Index:
 
         session = requests.Session()
         # Enough to outlast a restart. A POST that may have arrived is not sent again.
-        session.mount(self.url, HTTPAdapter(max_retries=Retry(3, other=0, backoff_factor=0.5)))
+        retries = Retry(3, read=1, other=0, backoff_factor=0.5)
+        session.mount(self.url, HTTPAdapter(max_retries=retries))
         session.auth = (USER, self._token) if self._token else None
         return session
 
@@ -219,7 +223,7 @@ class Index:
             answer = self._session.request(
                 method,
                 f"{self.url}/{route}",
-                timeout=TIMEOUT_SECONDS,
+                timeout=(CONNECT_SECONDS, READ_SECONDS if method == "GET" else WRITE_SECONDS),
                 allow_redirects=False,
                 verify=_trust().get("TWINE_CERT", True),
                 **body,

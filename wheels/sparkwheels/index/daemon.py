@@ -75,8 +75,13 @@ def token(home: Home) -> str:
 def serve(home: Home, options: Options) -> NoReturn:
     """Become the server."""
     with home.exclusive("index-start", "starting the index"):
-        lock = _occupy(home)
+        if other := running(home):
+            raise Failure(
+                f"the index is already running at {other.options.own_url}/ (process {other.pid})",
+                "Stop it with index.down.",
+            )
         listener, server = _listen(home, options, _upstream(options), token(home))
+        lock = _occupy(home)
         _remember(home, replace(server, pid=os.getpid()))
     console.say(f"Serving {home.index} at {server.options.own_url}/")
     for descriptor in (lock.fileno(), listener.fileno()):
@@ -126,6 +131,7 @@ def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterat
     listener, server = _listen(home, Options(port=0, private=private), upstream, token(home))
     child = _spawn(home, listener, server, lock=None)
     try:
+        _await_answer(home, server)
         yield replace(server, pid=child.pid)
     finally:
         child.kill()
@@ -153,10 +159,16 @@ def answers(server: Server, patience: float) -> bool:
 
 
 def _start(home: Home, options: Options, upstream: str | None, secret: str) -> Server:
+    listener, server = _listen(home, options, upstream, secret)
     with _occupy(home) as lock:
-        listener, server = _listen(home, options, upstream, secret)
         child = _spawn(home, listener, server, lock)
-        _remember(home, server := replace(server, pid=child.pid, background=True))
+    server = replace(server, pid=child.pid, background=True)
+    try:
+        _remember(home, server)
+        _await_answer(home, server)
+    except BaseException:
+        child.kill()
+        raise
     return server
 
 
@@ -172,11 +184,6 @@ def _upstream(options: Options) -> str | None:
 
 
 def _occupy(home: Home) -> IO[str]:
-    if server := running(home):
-        raise Failure(
-            f"the index is already running at {server.options.own_url}/ (process {server.pid})",
-            "Stop it with index.down.",
-        )
     _record_path(home).unlink(missing_ok=True)  # Its pid must not be taken for the new one's.
     lock = _lock_path(home).open("a")
     fcntl.flock(lock, fcntl.LOCK_EX)
@@ -208,7 +215,7 @@ def _spawn(
     """With the lock it outlives us; without, it ends when our end of its stdin closes."""
     home.logs.mkdir(parents=True, exist_ok=True)
     with listener, log_path(home).open("ab") as log:
-        child = subprocess.Popen(
+        return subprocess.Popen(
             [*_argv(listener), *([] if lock else ["--until-stdin-closes"])],
             env=_environment(home, server),
             cwd="/",
@@ -218,12 +225,12 @@ def _spawn(
             pass_fds=[listener.fileno(), *([lock.fileno()] if lock else [])],
             start_new_session=True,
         )
+
+
+def _await_answer(home: Home, server: Server) -> None:
     if not answers(server, START_SECONDS):
-        child.kill()
-        child.communicate()
         last = log_path(home).read_text(errors="replace").strip().rpartition("\n")[2]
         raise Failure(f"the index did not start: {last}", f"See {log_path(home)}.")
-    return child
 
 
 def _argv(listener: socket.socket) -> list[str]:
