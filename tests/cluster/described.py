@@ -35,6 +35,7 @@ def spark(number=1, **changes):
     models = "/home/user/.cache/huggingface"
     facts = {
         "host": Host.parse(f"spark{number}"),
+        "cpu": "aarch64",
         "engine": DOCKER,
         "engine_complaints": [],
         "image": image(),

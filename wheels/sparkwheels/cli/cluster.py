@@ -23,6 +23,18 @@ def named_hosts(flag: str) -> "tuple[Host, ...]":
     return choose_hosts(flag, Workspace.find(Home.find()))
 
 
+def _reference(profile: str, release: str, tag: str) -> str:
+    from sparkwheels.cluster.images import RELEASE_ID_DIGITS, choose_reference
+
+    if not tag and 0 < len(release.strip()) < RELEASE_ID_DIGITS:  # Only then is an index needed.
+        from sparkwheels.home import Home
+        from sparkwheels.index import find_release
+        from sparkwheels.target import parse_cpu
+
+        release = find_release(Home.find(), profile.lower(), parse_cpu(), release).id
+    return choose_reference(profile, release, tag)
+
+
 @command("image.ship", hosts="Like a,b (default: all, those in hosts.toml).", **IMAGE_HELP)
 def ship(
     hosts: str = "all",
@@ -32,10 +44,9 @@ def ship(
     engine: str = "auto",
 ) -> Outcome:
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
-    from sparkwheels.cluster.images import choose_reference
     from sparkwheels.cluster.ship import ship
 
-    shipment = ship(choose_reference(profile, release, tag), named_hosts(hosts), engine)
+    shipment = ship(_reference(profile, release, tag), named_hosts(hosts), engine)
     image, deliveries = shipment.image, shipment.deliveries
     rows = [
         (
@@ -82,12 +93,11 @@ def run(
     """Run the command after `--`, such as `vllm serve MODEL`, in the image: here, or on --hosts."""
     from sparkwheels.cluster import launch, serve
     from sparkwheels.cluster.hosts import LOCALHOST
-    from sparkwheels.cluster.images import choose_reference
     from sparkwheels.cluster.run import run_attached, run_together, terminal_flags
     from sparkwheels.process import quote
 
     request = launch.Request(
-        choose_reference(profile, release, tag),
+        _reference(profile, release, tag),
         remainder,
         named_hosts(hosts) if hosts else (LOCALHOST,),
         engine,

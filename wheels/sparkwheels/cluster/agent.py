@@ -181,6 +181,7 @@ def survey(programs: list[str], reference: str | None) -> dict[str, Any]:
     named = images(found["program"], reference) if found and reference else []
     gpus, gpu_complaint = nvidia_smi("--query-gpu=driver_version,compute_cap,name")
     return {
+        "cpu": os.uname().machine,
         "engine": found,
         "engine_complaints": complaints,
         "image": named[0] if named else None,

@@ -9,6 +9,7 @@ from sparkwheels.errors import BadInput
 from sparkwheels.frozen import fingerprint
 from sparkwheels.image import naming
 
+RELEASE_ID_DIGITS = 12
 # Those of a config's fields that change what a container does, and that every engine reports.
 _SETTINGS = (
     "Cmd",

@@ -75,6 +75,7 @@ class Models(Frozen):
 
 class Node(Frozen):
     host: Host
+    cpu: str
     engine: Engine | None
     engine_complaints: tuple[str, ...]
     image: Image | None  # The one that the survey asked about.

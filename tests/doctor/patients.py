@@ -1,0 +1,49 @@
+"""Environments to examine, and the command that does."""
+
+import json
+import sys
+import venv
+
+from cluster.described import spark
+from sparkwheels.cluster.hosts import LOCALHOST
+from sparkwheels.doctor.environment import choose
+from support import sparkwheels
+
+# The shape of vLLM's envs.py.
+ENVS = """
+removed_environment_variables: dict[str, str] = {"VLLM_GONE": ("Use " "--gone.")}
+environment_variables: dict[str, object] = {
+    # "VLLM_ATTENTION_BACKEND": lambda: None,
+    "VLLM_HOST_IP": lambda: None,
+    "VLLM_API_KEY": lambda: None,
+}
+"""
+VLLM = {
+    "vllm/__init__.py": "raise SystemExit('importing vLLM takes too long')",
+    "vllm/envs.py": ENVS,
+    "vllm/third_party/triton_kernels/__init__.py": "",
+}
+
+
+def metadata(name, version, *headers):
+    text = "\n".join(["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *headers])
+    return {f"{name.replace('-', '_')}-{version}.dist-info/METADATA": text}
+
+
+def make_environment(directory, files):
+    venv.create(directory, symlinks=True)
+    packages = directory / "lib/python{}.{}/site-packages".format(*sys.version_info)
+    for name, text in files.items():
+        (packages / name).parent.mkdir(parents=True, exist_ok=True)
+        (packages / name).write_text(text)
+    return choose(spark(host=LOCALHOST), str(directory / "bin/python"), "", image_named=False)
+
+
+def doctor(*words, env=None):
+    """The exit status, and each check by its name, with its host's first if there are several."""
+    done = sparkwheels("doctor", "--json", "--profile", "demo", *words, env=env)
+    report = json.loads(done.stdout)
+    assert "checks" in report, done.stderr
+    several = "--hosts" in words
+    keyed = {(c["host"], c["name"]) if several else c["name"]: c for c in report["checks"]}
+    return done.returncode, keyed

@@ -1,0 +1,34 @@
+"""The checks of nodes together."""
+
+from collections.abc import Mapping, Sequence
+
+from sparkwheels.cluster.network import find_links
+from sparkwheels.cluster.nodes import Node
+from sparkwheels.doctor.finding import Finding
+
+
+def same(values: Mapping[str, str | None], hint: str) -> Finding:
+    """Whether every host has one and the same value. None stands for having none."""
+    hosts: dict[str | None, list[str]] = {}
+    for host, value in values.items():
+        hosts.setdefault(value, []).append(host)
+    if len(hosts) > 1:
+        groups = (f"{', '.join(names)}: {value or 'none'}" for value, names in hosts.items())
+        return Finding("failed", "; ".join(groups), hint)
+    if (only := next(iter(hosts))) is None:
+        return Finding("skipped", "no node has one")
+    return Finding("ok", f"{only} on {', '.join(values)}")
+
+
+def link(nodes: Sequence[Node]) -> Finding:
+    ends = list(zip(nodes, find_links(nodes), strict=True))
+    detail = "; ".join(f"{node.host}: {end.interface}" for node, end in ends)
+    if speed := min(end.interface.speed for _, end in ends):
+        detail += f"; {speed / 1000:g} Gb/s"
+    if all(end.rdma and node.rdma_devices for node, end in ends):
+        return Finding("ok", f"{detail}, with RDMA")
+    return Finding(
+        "warning",
+        f"{detail}, without RDMA, so NCCL will use TCP",
+        "Cable the fast ports, and give each an address in one subnet.",
+    )

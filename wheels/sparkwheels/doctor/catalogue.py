@@ -1,0 +1,64 @@
+"""What the index says, waited for only so long, and the check of it."""
+
+import time
+from concurrent.futures import Future
+from typing import TypeVar
+
+from sparkwheels import index
+from sparkwheels.doctor.finding import Finding, start
+from sparkwheels.errors import Failure
+from sparkwheels.home import Home
+from sparkwheels.index import reports
+from sparkwheels.release import Release
+from sparkwheels.target import PLATFORMS, parse_cpu
+from sparkwheels.workspace import Workspace
+
+PATIENCE_SECONDS = 15.0
+
+Answer = TypeVar("Answer")
+
+
+class Catalogue:
+    def __init__(self, home: Home, profile: str, release_id: str) -> None:
+        """Raises if the profile or the release is unknown: there is nothing to check against."""
+        self._profile = profile
+        self._deadline = time.monotonic() + PATIENCE_SECONDS
+        self._status = start(reports.status, home)
+        # The nodes' CPUs are not known yet, and need not be this machine's.
+        self._promoted: dict[str, Future[Release | None]] = {
+            cpu: start(index.promoted, home, profile, cpu) for cpu in PLATFORMS
+        }
+        self.named: Release | None = None
+        if release_id:
+            self.named = self._wait(
+                start(index.find_release, home, profile, parse_cpu(), release_id)
+            )
+        elif not index.is_remote() and not any(
+            lookup.exception() or lookup.result() for lookup in self._promoted.values()
+        ):
+            Workspace.find(home).profile_path(profile)
+
+    def release(self, cpu: str) -> Release | None:
+        return self.named or self._wait(self._promoted[parse_cpu(cpu)])
+
+    def check(self, cpu: str) -> Finding:
+        release, status = self.release(cpu), self._wait(self._status)
+        assert isinstance(status.data, dict)
+        url = status.data.get("url")
+        if url and not status.ok:
+            hint = "Restart it with index.down and index.up."
+            return Finding("failed", f"it runs at {url}, but does not answer", hint)
+        state = f"answers at {url}" if url else "is started by a build that needs it"
+        if release:
+            return Finding("ok", f"it has release {release.id} of {self._profile}, and {state}")
+        hint = f"Build one with `sparkwheels wheels.all --profile {self._profile}`."
+        return Finding("warning", f"it has no release of {self._profile} for {cpu}", hint)
+
+    def _wait(self, future: Future[Answer]) -> Answer:
+        try:
+            return future.result(self._deadline - time.monotonic())
+        except TimeoutError:
+            raise Failure(
+                f"the index did not answer within {PATIENCE_SECONDS:g} s",
+                "Run `sparkwheels index.status` on its host.",
+            ) from None
