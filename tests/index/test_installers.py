@@ -56,7 +56,8 @@ def test_a_mirrored_release_installs_by_hash_with_no_upstream(
         index = client_of(own)
         release = publish(index, "demo", [make_wheel(tmp_path, "a", "1+k")], [dependency])
         assert get(index, f"demo/simple/{name}/").status_code == 404
-        done = sparkwheels("index.mirror", "--profile", "demo", "--upstream", public)
+        flags = ["--profile", "demo", "--upstream", public, "--python", "3.12,3.13"]
+        done = sparkwheels("index.mirror", *flags)
         assert done.returncode == 0, done.stderr
         publish(index, "demo", [make_wheel(tmp_path, "a", "2+k")], [dependency])
         assert list(listed(index, "demo", name)) == [dependency.name]

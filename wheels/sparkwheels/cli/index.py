@@ -141,14 +141,14 @@ def rollback(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = 
 
 @command(
     "index.mirror",
-    python="Also for hosts with this Python, such as 3.13; may be repeated.",
+    python="Also for hosts with these Pythons, such as 3.11,3.13.",
     upstream="The index to fetch from (default: what uv or pip uses).",
 )
 def mirror(
     profile: str = DEFAULT_PROFILE,
     release: str = "",
     platform: str = "",
-    python: tuple[str, ...] = (),
+    python: str = "",
     upstream: str = "",
     offline: bool = False,
 ) -> Outcome:
@@ -161,9 +161,10 @@ def mirror(
 
     home = Home.find()
     chosen = find_release(home, profile.lower(), parse_cpu(platform), release)
-    sizes = mirror(Vault(home, upstream or None, offline), chosen, python)
+    others = python.replace(",", " ").split()
+    sizes = mirror(Vault(home, upstream or None, offline), chosen, others)
     total = console.size(sum(sizes.values()))
-    text = f"The index serves the {len(sizes)} dependencies of release {chosen.id} ({total})."
+    text = f"The index serves the dependencies of release {chosen.id}: {len(sizes)} files, {total}."
     return Outcome({"release": chosen.id, "files": sizes}, [text])
 
 

@@ -23,13 +23,13 @@ def connect(home: Home, upstream: str | None = None) -> Iterator[Index]:
         server = daemon.running(home)
         if not server or server.options.tls_cert or not _redirects_to(server, upstream):
             private = bool(server and server.options.private)
-            server = stack.enter_context(daemon.temporary(home, upstream, private))
+            server = stack.enter_context(daemon.temporary(home, upstream or None, private))
         _bypass_proxies(server.options.own_host)
         yield Index(address.Address(server.options.own_url, server.token))
 
 
 def _redirects_to(server: daemon.Server, upstream: str | None) -> bool:
-    return upstream is None or upstream.rstrip("/") == (server.upstream or "").rstrip("/")
+    return not upstream or upstream.rstrip("/") == (server.upstream or "").rstrip("/")
 
 
 def _bypass_proxies(host: str) -> None:
