@@ -93,7 +93,9 @@ def test_bad_input(plan, options, cause):
         plan(spark(1), spark(2), **options)
 
 
-@pytest.mark.parametrize("size", ["-tp 2", "-pp=2", "--data_parallel_size 2", "--config a.yaml"])
+@pytest.mark.parametrize(
+    "size", ["-tp 2", "-pp=2", "--data_parallel_size 2", "--config a.yaml", "--pipeline-parallel 2"]
+)
 def test_a_parallel_size_of_the_users_is_kept(size):
     words = serve.for_node([*SERVE, *size.split()], 0, 2, 2, "head")
     assert "--tensor-parallel-size" not in words

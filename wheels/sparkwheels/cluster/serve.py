@@ -20,7 +20,12 @@ def is_serve(command: Sequence[str]) -> bool:
 
 
 def _flag(word: str) -> str:
-    return word.partition("=")[0].replace("_", "-")
+    """As vLLM reads it: with underscores for hyphens, and perhaps cut short."""
+    flag = word.partition("=")[0].replace("_", "-")
+    whole = [
+        known for known in (*_OURS, *_SIZES, *_BACKENDS, *_HEAD_ONLY) if known.startswith(flag)
+    ]
+    return whole[0] if flag.startswith("--") and len(whole) == 1 else flag
 
 
 def refuse_conflicts(command: Sequence[str]) -> None:
