@@ -2,12 +2,22 @@
 
 import hashlib
 import json
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from sparkwheels.errors import suggest
 
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given.keys() - cls.__pydantic_fields__ if isinstance(given, dict) else ():
+            raise ValueError(f"unknown key {key!r}. {suggest(key, cls.__pydantic_fields__)}")
+        return given
 
 
 def fingerprint(value: object) -> str:

@@ -43,6 +43,11 @@ class Home:
         return self.root / "cache"
 
     @property
+    def parts(self) -> Path:
+        """Compiled parts of wheels, each under a key of its own."""
+        return self.cache / "parts"
+
+    @property
     def work(self) -> Path:
         return self.root / "work"
 

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from email.message import Message
 from email.parser import HeaderParser
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
@@ -81,6 +82,11 @@ def dist_info(wheel: Members) -> str:
 
 def headers(wheel: Members, file: str = "METADATA") -> Message:
     return HeaderParser().parsestr(read(wheel[f"{dist_info(wheel)}/{file}"]).decode())
+
+
+def tags_of(filename: str) -> list[str]:
+    fields = filename.removesuffix(".whl").split("-")[-3:]
+    return ["-".join(tag) for tag in product(*(field.split(".") for field in fields))]
 
 
 def new_dist_info(

@@ -39,7 +39,7 @@ class Outcome:
     ok: bool = True
 
 
-def command(name: str, **flag_help: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
+def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
     """Make a task whose flags are the function's parameters, plus --json and --debug.
 
     A parameter whose default is a tuple is a flag that can be repeated. One named `remainder` is no

@@ -22,9 +22,13 @@ def local_tag(reference: str, cpu: Cpu) -> str:
     return f"localhost/sparkwheels/base:{name}-{cpu}"
 
 
+def is_replaceable(reference: str) -> bool:
+    return reference.partition("@")[0] in (DEFAULT, BOOTSTRAP)
+
+
 def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool) -> str:
     """The local tag of the base. Only the default may be replaced by a bootstrapped one."""
-    replaceable = reference.partition("@")[0] in (DEFAULT, BOOTSTRAP)
+    replaceable = is_replaceable(reference)
     wanted, bootstrapped = local_tag(reference, cpu), local_tag(BOOTSTRAP, cpu)
     with home.exclusive(f"{program}-base", "getting the base image"):
         for tag in (wanted, bootstrapped) if replaceable else (wanted,):
@@ -46,12 +50,8 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
         return bootstrapped
 
 
-def digest(program: str, tag: str) -> str:
-    """The registry's digest of a pulled image; empty for one that was made here."""
-    template = "{{range .RepoDigests}}{{println .}}{{end}}"
-    listed = process.run([program, "image", "inspect", "--format", template, tag]).split()
-    pulled = [name for name in listed if not name.startswith("localhost/")]
-    return pulled[0].partition("@")[2] if pulled else ""
+def was_pulled(program: str, reference: str, cpu: Cpu) -> bool:
+    return reference != BOOTSTRAP and inspect(program, local_tag(reference, cpu)) is not None
 
 
 def _pull(program: str, cpu: Cpu, reference: str, *, offline: bool) -> None:

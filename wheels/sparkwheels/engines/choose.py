@@ -19,7 +19,8 @@ BUILDER_PACKAGES = ("ca-certificates", "ccache", "g++", "git", "make", "patch", 
 ANSWER_SECONDS = 20
 
 
-def _candidates(choice: str) -> Sequence[str]:
+def check_choice(choice: str) -> Sequence[str]:
+    """The engines that an --engine value allows, best first."""
     choice = choice.strip().lower()
     if choice not in CHOICES:
         raise BadInput(f"there is no engine {choice!r}", suggest(choice, CHOICES))
@@ -40,7 +41,7 @@ def _ask(program: str) -> None:
 def container_program(choice: str = "auto") -> str:
     """Docker, else Podman, for work that only a container can do."""
     reasons = []
-    for program in _candidates(choice):
+    for program in check_choice(choice):
         try:
             if program != "host":
                 _ask(program)
@@ -55,8 +56,8 @@ def builder(
     home: Home, choice: str, cpu: Cpu, base: str, apt: Sequence[str] = (), *, offline: bool = False
 ) -> Engine:
     """The first engine that works, of those that `choice` allows."""
-    *fallible, last = _candidates(choice)
-    own_base = base.partition("@")[0] not in (base_image.DEFAULT, base_image.BOOTSTRAP)
+    *fallible, last = check_choice(choice)
+    own_base = not base_image.is_replaceable(base)
 
     def start(name: str) -> Engine:
         if name != "host":

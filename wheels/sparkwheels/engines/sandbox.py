@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -22,10 +23,11 @@ class StepFailed(Failure):
 
 
 def run_logged(engine: Engine, step: Step, label: str, log: Path) -> str:
-    """Run a step, and return its last line of output."""
+    """Run a step, and return its last line of output. A brief step needs no label."""
     log.parent.mkdir(parents=True, exist_ok=True)
     tail: deque[str] = deque(maxlen=process.TAIL_LINES)
-    with log.open("a", encoding="utf-8", buffering=1) as file, console.progress(label) as advance:
+    bar = console.progress(label) if label else nullcontext(lambda done, total: None)
+    with log.open("a", encoding="utf-8", buffering=1) as file, bar as advance:
         file.write(f"$ {process.quote(step.argv)}\n")
 
         def on_line(line: str) -> None:
@@ -38,7 +40,7 @@ def run_logged(engine: Engine, step: Step, label: str, log: Path) -> str:
 
         status = engine.run(step, on_line)
     if status:
-        raise _explained(label, status, log, "\n".join(tail))
+        raise _explained(label or Path(step.argv[0]).name, status, log, "\n".join(tail))
     return tail[-1] if tail else ""
 
 

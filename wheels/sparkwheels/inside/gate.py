@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 DEFAULT_MEMORY = 2 << 30
 DEFAULT_SECONDS = 30.0
+HEADROOM = 1.15
 POLL_SECONDS = 0.25
 KILL_SIGNS = (b"Killed", b"due to signal 9", b"out of memory", b"std::bad_alloc")
 
@@ -81,8 +82,17 @@ def turn(ledger: str, ticket: Ticket, jobs: int, budget: int) -> Iterator[None]:
         yield
 
 
-def estimate(output: str, costs: list[tuple[str, int, float]]) -> tuple[int, float]:
-    """Memory and seconds from the first pattern that matches the object file."""
+def short_name(output: str) -> str:
+    """An object file's name, the same in every build directory."""
+    return "/".join(output.split("/")[-2:])
+
+
+def estimate(
+    output: str, known: dict[str, tuple[int, float]], costs: list[tuple[str, int, float]]
+) -> tuple[int, float]:
+    """Memory and seconds: as last measured, else from the first pattern that matches."""
+    if measured := known.get(short_name(output)):
+        return int(measured[0] * HEADROOM), measured[1]
     for pattern, memory, seconds in costs:
         if fnmatch(output, pattern):
             return memory, seconds
@@ -109,15 +119,16 @@ def main(argv: list[str]) -> int:
     # ccache before 4.14 does not know the long spelling, and then caches nothing.
     argv = ["-MD" if word == "--generate-dependencies-with-compile" else word for word in argv]
     output = argv[argv.index("-o") + 1] if "-o" in argv[:-1] else argv[-1]
-    memory, seconds = estimate(output, gate["costs"])
+    memory, seconds = estimate(output, gate["known"], gate["costs"])
     while True:
         ticket = Ticket(os.urandom(8).hex(), memory, seconds, running=False)
         with turn(gate["ledger"], ticket, gate["jobs"], gate["memory"]):
+            start = time.time()
             status, diagnostics, peak, cpu = compile_once([*gate["prefix"], *argv])
         killed = was_killed(status, diagnostics)
         with open(gate["report"], "a") as report:
-            entry = {"file": output, "memory": peak, "seconds": cpu, "killed": killed}
-            report.write(json.dumps(entry) + "\n")
+            entry = {"file": short_name(output), "memory": peak, "seconds": cpu, "killed": killed}
+            report.write(json.dumps(entry | {"start": start, "end": time.time()}) + "\n")
         if not killed or memory >= gate["memory"]:
             sys.stderr.buffer.write(diagnostics)
             return status if status >= 0 else 128 - status

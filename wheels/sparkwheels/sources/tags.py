@@ -25,7 +25,7 @@ def select_wheels(
     pins: Iterable[PackagePin], cpu: Cpu, python: str, glibc: str = "2.39"
 ) -> list[PackageFile]:
     """The best wheel of each package whose marker holds on this Linux target."""
-    return _best((pin for pin in pins if _holds(pin.marker, cpu, python)), cpu, python, glibc)
+    return _best((pin for pin in pins if holds(pin.marker, cpu, python)), cpu, python, glibc)
 
 
 def select_wheel(pin: PackagePin, cpu: Cpu, python: str, glibc: str = "2.39") -> PackageFile:
@@ -86,22 +86,24 @@ def _ranks(cpu: Cpu, python: str, glibc: str) -> dict[tuple[str, ...], int]:
 
 
 @cache
-def _holds(marker: str, cpu: Cpu, python: str) -> bool:
+def holds(marker: str, cpu: Cpu, python: str) -> bool:
     if not marker:
         return True
     from packaging.markers import Marker
 
+    return Marker(marker).evaluate(marker_environment(cpu, python))
+
+
+def marker_environment(cpu: Cpu, python: str) -> dict[str, str]:
     numbers = [*python.split("."), "0"]
-    return Marker(marker).evaluate(
-        {
-            "implementation_name": "cpython",
-            "implementation_version": ".".join(numbers[:3]),
-            "os_name": "posix",
-            "platform_machine": cpu,
-            "platform_python_implementation": "CPython",
-            "platform_system": "Linux",
-            "python_full_version": ".".join(numbers[:3]),
-            "python_version": ".".join(numbers[:2]),
-            "sys_platform": "linux",
-        }
-    )
+    return {
+        "implementation_name": "cpython",
+        "implementation_version": ".".join(numbers[:3]),
+        "os_name": "posix",
+        "platform_machine": cpu,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Linux",
+        "python_full_version": ".".join(numbers[:3]),
+        "python_version": ".".join(numbers[:2]),
+        "sys_platform": "linux",
+    }

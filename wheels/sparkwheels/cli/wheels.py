@@ -1,0 +1,99 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from invoke.tasks import Task
+
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.errors import BadInput
+
+BUILD_HELP = {
+    "jobs": "The most compilers at once (default: one for each core).",
+    "memory": "The most memory for them, like 64G (default: what is free, less a reserve).",
+    "locked": "Fail if the lock is stale, and never write it.",
+    "promote": "With --no-promote, stage the release and stop.",
+    "component": "The component to build, or to take from another source.",
+    "git": "For this build only: another repository.",
+    "ref": "For this build only: another branch, tag or commit.",
+    "path": "For this build only: a local checkout, uncommitted edits included.",
+    "sdist": "For this build only: another source release, like vllm==0.33.0.",
+}
+
+
+def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], bool]) -> Task[Any]:
+    """A build task. `chosen` picks components, given each and the --component value."""
+
+    def build(
+        profile: str = DEFAULT_PROFILE,
+        engine: str = "auto",
+        platform: str = "",
+        offline: bool = False,
+        locked: bool = False,
+        promote: bool = True,
+        jobs: str = "",
+        memory: str = "",
+        component: str = default,
+        git: str = "",
+        ref: str = "",
+        path: str = "",
+        sdist: str = "",
+    ) -> Outcome:
+        from sparkwheels import pipeline, summary
+        from sparkwheels.build.budget import Budget
+        from sparkwheels.project import Project
+
+        budget = Budget.choose(jobs, memory)
+        project = Project.open(profile, engine, platform, offline)
+        source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
+        if not component and (source or name == "wheels.build"):
+            raise BadInput("which component?", "Name it with --component.")
+        component = component and project.component(component)
+        if source:
+            changes = {"components": {component: source}}
+            project = Project.open(profile, engine, platform, offline, changes)
+        only = [other for other in project.profile.components if chosen(other, component)]
+        run = pipeline.run(project, pipeline.Request(budget, only, locked, promote))
+        return Outcome(summary.as_data(project, run), summary.as_text(project, run))
+
+    build.__doc__ = summary
+    return command(name, **BUILD_HELP)(build)
+
+
+def _one_off_source(**flags: str) -> dict[str, str]:
+    source = {key: value for key, value in flags.items() if value}
+    for key in source.keys() & {"path", "git"}:
+        if key == "path" or Path(source[key]).is_dir():
+            source[key] = str(Path(source[key]).expanduser().resolve())
+    return source
+
+
+def _family(name: str, first: str) -> bool:
+    return name == first or name.startswith(f"{first}-")
+
+
+build_all = _builds(
+    "wheels.all", "Build what is missing, prove it, publish it.", "", lambda *_: True
+)
+build_one = _builds("wheels.build", "Build one --component, and what it needs.", "", str.__eq__)
+vllm = _builds("wheels.vllm", "Build vLLM.", "vllm", _family)
+flashinfer = _builds("wheels.flashinfer", "Build FlashInfer and its caches.", "flashinfer", _family)
+triton = _builds("wheels.triton", "Build Triton.", "triton", _family)
+
+
+@command("wheels.plan", locked=BUILD_HELP["locked"])
+def plan(
+    profile: str = DEFAULT_PROFILE,
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+    locked: bool = False,
+) -> Outcome:
+    """Say what would be built, and which input changed."""
+    from sparkwheels import console, forecast
+    from sparkwheels.project import Project
+
+    rows = forecast.forecast(Project.open(profile, engine, platform, offline), locked)
+    cells = [(r["component"], r["version"], r["action"], "\n".join(r["why"])) for r in rows]
+    return Outcome(
+        {"wheels": rows}, [console.table(("component", "version", "action", "why"), cells)]
+    )

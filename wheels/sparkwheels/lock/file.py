@@ -1,0 +1,95 @@
+"""A lock as TOML. Environments share many packages, so the files of each are listed once."""
+
+import tomllib
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from sparkwheels import files, profile
+from sparkwheels.errors import BadInput
+from sparkwheels.lock.model import FORMAT, Lock
+from sparkwheels.workspace import Workspace
+
+HEADER = "# Written by sparkwheels. Edit the profile, or run pins.update.\n"
+
+
+def read_nearest(workspace: Workspace, name: str) -> Lock:
+    """The profile's lock, or else its nearest ancestor's: a child starts from the same pins."""
+    paths = (workspace.lock_to_read(path.stem.lower()) for path in profile.lineage(workspace, name))
+    return next((read(path) for path in paths if path), Lock())
+
+
+def read(path: Path) -> Lock:
+    text = files.read_text(path)
+    try:
+        return _parse(text)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}", error.hint) from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = " ".join(line.strip() for line in str(error).splitlines()[:3]).partition("[type")[
+            0
+        ]
+        hint = "Restore it from version control, or delete it to lock afresh."
+        raise BadInput(f"{path} is not a valid lock: {reason}", hint) from None
+
+
+def write(path: Path, lock: Lock) -> None:
+    files.write_text(path, dumps(lock))
+
+
+def dumps(lock: Lock) -> str:
+    import tomlkit
+
+    table = _without_blanks(lock.model_dump(mode="json"))
+    listed = {}
+    for environment in _environments(table):
+        lines = []
+        for pin in environment.get("packages", ()):
+            exact = f"{pin['name']}=={pin['version']}"
+            listed[exact] = pin["files"]
+            lines.append(f"{exact} ; {pin['marker']}" if pin.get("marker") else exact)
+        environment["packages"] = lines
+    table["files"] = dict(sorted(listed.items()))
+
+    def one_item_a_line(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: one_item_a_line(inner) for key, inner in value.items()}
+        if isinstance(value, list) and len(value) > 1 and isinstance(value[0], str):
+            array = tomlkit.array()
+            array.extend(value)
+            return array.multiline(True)
+        return value
+
+    return HEADER + tomlkit.dumps(one_item_a_line(table))
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = {key: _without_blanks(inner) for key, inner in value.items()}
+        return {key: inner for key, inner in kept.items() if inner}
+    return list(map(_without_blanks, value)) if isinstance(value, list) else value
+
+
+@lru_cache(maxsize=2)
+def _parse(text: str) -> Lock:
+    table = tomllib.loads(text)
+    if table["format"] != FORMAT:
+        raise BadInput(f"it has format {table['format']}, not {FORMAT}", "Upgrade sparkwheels.")
+    listed = table.pop("files", {})
+    for environment in _environments(table):
+        pins = []
+        for line in environment.get("packages", ()):
+            exact, _, marker = line.partition(" ; ")
+            name, _, version = exact.partition("==")
+            pins.append(
+                {"name": name, "version": version, "marker": marker, "files": listed[exact]}
+            )
+        environment["packages"] = pins
+    return Lock.model_validate(table)
+
+
+def _environments(table: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        *(table[k] for k in ("runtime", "image") if k in table),
+        *table.get("builds", {}).values(),
+    ]

@@ -1,0 +1,73 @@
+"""What a lock holds. Each part remembers what was asked, so it is redone only if that changes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from sparkwheels import sources
+from sparkwheels.frozen import Frozen
+from sparkwheels.pins import PackagePin, Pin, Source
+from sparkwheels.recipes.base import Recipe
+from sparkwheels.target import Cpu
+
+FORMAT = 1
+
+
+class Pinned(Frozen):
+    asked: str
+    pin: Pin
+
+
+class Component(Frozen):
+    spec: str  # A hash of all that its survey looked at.
+    name: str
+    version: str
+    requires: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
+    source: Pinned | None = None
+    inputs: dict[str, Pinned] = {}
+
+    def inputs_for(self, cpu: Cpu, python: str) -> dict[str, Source]:
+        return {
+            name.partition("@")[0]: _wheel_or(pinned.pin, cpu, python)
+            for name, pinned in self.inputs.items()
+            if name.partition("@")[2] in ("", cpu)
+        }
+
+
+class Environment(Frozen):
+    spec: str = ""  # A hash of the requirements that were resolved.
+    packages: tuple[PackagePin, ...] = ()
+
+
+class Lock(Frozen):
+    format: Literal[1] = 1
+    base: dict[Cpu, dict[str, str]] = {}  # For each CPU, the base image and its name by digest.
+    provided: tuple[str, ...] = ()
+    components: dict[str, Component] = {}
+    runtime: Environment = Environment()
+    image: Environment = Environment()
+    builds: dict[str, Environment] = {}
+
+    def environments(self) -> list[Environment]:
+        return [self.runtime, self.image, *self.builds.values()]
+
+    def pins(self) -> Iterator[tuple[str, Pinned]]:
+        """Every source and input, with the name that messages give it."""
+        for name, component in self.components.items():
+            if component.source:
+                yield name, component.source
+            yield from ((f"{name}'s {key}", pinned) for key, pinned in component.inputs.items())
+
+
+def source_of(recipe: Recipe, pinned: Pinned | None, cpu: Cpu, python: str) -> Source | None:
+    """The one thing to fetch for a component on this target."""
+    if pinned is None:
+        return Path(recipe.path) if recipe.path else None
+    if recipe.sdist and isinstance(pinned.pin, PackagePin):
+        return sources.select_sdist(pinned.pin)
+    return _wheel_or(pinned.pin, cpu, python)
+
+
+def _wheel_or(pin: Pin, cpu: Cpu, python: str) -> Source:
+    return sources.select_wheel(pin, cpu, python) if isinstance(pin, PackagePin) else pin

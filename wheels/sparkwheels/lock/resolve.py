@@ -1,0 +1,135 @@
+"""Resolve requirements with uv, once for each CPU and Python, to wheels that each can install."""
+
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from sparkwheels import process
+from sparkwheels.errors import Failure, Unreachable
+from sparkwheels.frozen import fingerprint
+from sparkwheels.pins import PackagePin
+from sparkwheels.sources import Vault, public
+from sparkwheels.target import PLATFORMS, PYTHONS, Cpu
+
+Target = tuple[Cpu, str]
+SPARK: Target = ("aarch64", "3.12")
+TARGETS: tuple[Target, ...] = tuple(product(PLATFORMS, PYTHONS))
+GLIBC = "2_39"  # Ubuntu 24.04's.
+UNREACHABLE_SIGNS = ("Failed to fetch", "error sending request", "Request failed")
+
+
+@dataclass(frozen=True)
+class Request:
+    requirements: Sequence[str]
+    excluded: Sequence[str] = ()  # Built by us or provided by the base, whoever asks for them.
+    constraints: Sequence[str] = ()
+
+    @property
+    def spec(self) -> str:
+        parts = (self.requirements, self.excluded, self.constraints)
+        return fingerprint([sorted(set(part)) for part in parts])[:16]
+
+
+def resolve(
+    vault: Vault,
+    request: Request,
+    preferred: Iterable[PackagePin] = (),
+    targets: Sequence[Target] = TARGETS,
+) -> tuple[PackagePin, ...]:
+    """Keeps each of the `preferred` pins that still fits; of two for one name, the first."""
+    if not request.requirements:
+        return ()
+    vault.access.require_network()
+    known: dict[str, PackagePin] = {}
+    for pin in preferred:
+        known.setdefault(f"{pin.name}=={pin.version}", pin)
+    first = SPARK if SPARK in targets else targets[0]
+    chosen = {first: _compile(vault, request, first, list(known))}
+    with ThreadPoolExecutor(8) as pool:
+        # The others follow the Spark's choices, so that versions differ only where they must.
+        others = [target for target in targets if target != first]
+        results = pool.map(lambda t: _compile(vault, request, t, [*chosen[first], *known]), others)
+        users: dict[str, set[Target]] = defaultdict(set)
+        for target, lines in (chosen | dict(zip(others, results, strict=True))).items():
+            for line in lines:
+                users[line].add(target)
+
+        def pin_for(line: str) -> PackagePin:
+            pin = known.get(line) or vault.pin_package(line)
+            wheels = {name: sha for name, sha in pin.files.items() if name.endswith(".whl")}
+            return pin.model_copy(update={"marker": marker(users[line], targets), "files": wheels})
+
+        return tuple(pool.map(pin_for, sorted(users, key=lambda line: line.split("=="))))
+
+
+def marker(users: Collection[Target], targets: Collection[Target] = TARGETS) -> str:
+    """A marker that holds on these targets and on no other."""
+    if set(users) == set(targets):
+        return ""
+    pythons = {cpu: [p for p in PYTHONS if (cpu, p) in users] for cpu in PLATFORMS}
+    alike = len(set(map(tuple, pythons.values()))) == 1
+    clauses = []
+    for cpu, versions in pythons.items():
+        machine = [] if alike else [f"platform_machine == '{cpu}'"]
+        if len(versions) == len(PYTHONS):
+            clauses += machine
+        else:
+            clauses += [" and ".join([*machine, f"python_version == '{v}'"]) for v in versions]
+    return " or ".join(dict.fromkeys(clauses))
+
+
+def _compile(vault: Vault, request: Request, target: Target, preferred: list[str]) -> list[str]:
+    from uv import find_uv_bin
+
+    cpu, python = target
+    # The user's other uv settings would put what only they can reach into a shared lock.
+    ignored = [f"--unset={name}" for name in os.environ if name.startswith("UV_")]
+    ignored = [
+        word for word in ignored if not word.endswith(("_TIMEOUT", "_HOST", "DEFAULT_INDEX"))
+    ]
+    argv = ["env", *ignored, find_uv_bin(), "pip", "compile", "--quiet", "--no-config"]
+    argv += ["--system-certs", "--no-header", "--no-annotate", "--only-binary=:all:"]
+    argv += [f"--python={sys.executable}", f"--python-version={python}"]
+    argv += [f"--python-platform={cpu}-manylinux_{GLIBC}", f"--cache-dir={vault.home.cache / 'uv'}"]
+    argv += ["--constraints=constraints.txt", "--excludes=excluded.txt", "--output-file=out.txt"]
+    first_of_each = {line.partition("==")[0]: line for line in reversed(preferred)}
+    inputs = {
+        "in": request.requirements,
+        "constraints": request.constraints,
+        "excluded": request.excluded,
+        "out": list(first_of_each.values()),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, lines in inputs.items():
+            Path(folder, f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+        try:
+            process.run(
+                [*argv, "in.txt"], cwd=Path(folder), env={"UV_DEFAULT_INDEX": vault.upstream}
+            )
+        except process.CommandFailed as error:
+            raise _explained(error.output, vault, target) from None
+        lines = Path(folder, "out.txt").read_text().splitlines()
+    for line in lines:
+        if "==" not in line or "@" in line:
+            raise Failure(
+                f"{public(line.partition(' @ ')[2])} is required by URL, which no index can serve",
+                "Build it as a component, or name a version under [runtime] overrides.",
+            )
+    return lines
+
+
+def _explained(output: str, vault: Vault, target: Target) -> Failure:
+    if any(sign in output for sign in UNREACHABLE_SIGNS):
+        reason = output.strip().rpartition("\n")[2].strip().removeprefix("Caused by: ")
+        message = f"{public(vault.upstream)} cannot be reached: {reason}"
+        return Unreachable(message, "Check the network, or set upstream_index in the profile.")
+    return Failure(
+        f"no set of wheels fits Python {target[1]} on {target[0]}:\n{output.strip()[:2000]}",
+        "Change a version under [runtime] overrides, or build the package as a component.",
+    )

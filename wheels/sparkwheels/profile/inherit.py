@@ -1,0 +1,68 @@
+"""How one profile's settings are laid over another's."""
+
+from typing import Any
+
+from sparkwheels.errors import suggest
+
+Table = dict[str, Any]
+SOURCES = ("git", "sdist", "wheel", "path")
+ABOUT_THE_SOURCE = (*SOURCES, "ref", "sha256", "submodules", "version")
+FREE_FORM = ("env", "cmake", "accept", "files", "submodules")  # Tables whose keys are not ours.
+
+
+def normalise(table: Table) -> Table:
+    """Forgive letter case in keys, and `-` for `_` in the names of settings."""
+    result: Table = {}
+    for given, value in table.items():
+        key = given.lower().replace("-", "_")
+        if key in result:
+            raise ValueError(f"{key} is set twice")
+        if key == "components" and isinstance(value, dict):
+            value = {
+                n.lower(): normalise(c) if isinstance(c, dict) else c for n, c in value.items()
+            }
+        elif isinstance(value, dict) and key not in FREE_FORM:
+            value = normalise(value)
+        result[key] = value
+    return result
+
+
+def merge(parent: Table, child: Table) -> Table:
+    """Tables merge and lists grow. A new source replaces all that described the old one."""
+    if any(isinstance(child.get(key), str) for key in SOURCES):
+        parent = {key: value for key, value in parent.items() if key not in ABOUT_THE_SOURCE}
+    result = dict(parent)
+    for key, value in child.items():
+        inherited = parent.get(key)
+        if isinstance(inherited, dict) and isinstance(value, dict):
+            value = merge(inherited, value)
+        elif isinstance(inherited, list) and isinstance(value, list) and key != "arch":
+            value = [*inherited, *(item for item in value if item not in inherited)]
+        result[key] = value
+    return result
+
+
+def drop(table: Table, unwanted: str) -> Table:
+    """Without a setting (`components.triton`), a component (`triton`) or a list's item."""
+    known: set[str] = set()
+
+    def without(value: Any, path: str) -> Any:
+        if isinstance(value, list):
+            known.update(map(str, value))
+            return [item for item in value if item != unwanted]
+        if not isinstance(value, dict):
+            return value
+        kept = {}
+        for key, inner in value.items():
+            names = {f"{path}{key}", f"{path}{key}".removeprefix("components.")}
+            known.update(names)
+            if unwanted not in names and unwanted.lower() not in names:
+                kept[key] = without(inner, f"{path}{key}.")
+        return kept
+
+    result: Table = without(table, "")
+    if result == table:
+        raise ValueError(
+            f"drop: nothing called {unwanted!r} is inherited. {suggest(unwanted, known)}"
+        )
+    return result

@@ -1,0 +1,98 @@
+"""Read a profile and those that it extends. Every error names the file and the setting."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from sparkwheels import files
+from sparkwheels.errors import BadInput
+from sparkwheels.profile.inherit import Table, drop, merge, normalise
+from sparkwheels.profile.model import NAME, Profile
+from sparkwheels.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+
+def load(
+    workspace: Workspace, name: str, changes: Mapping[str, Any] = {}, texts: Mapping[Path, str] = {}
+) -> Profile:
+    """`changes` are laid on top, as by a child. `texts` stand in for files not yet saved."""
+    chain = _chain(workspace, name, texts)
+    settings: Table = {}
+    for path, table in reversed(chain.items()):
+        unwanted = table.get("drop", [])
+        try:
+            for item in unwanted if isinstance(unwanted, list) else [unwanted]:
+                settings = drop(settings, str(item))
+        except ValueError as error:
+            raise BadInput(f"{path}: {error}") from None
+        own = {key: value for key, value in table.items() if key not in ("extends", "drop")}
+        settings = merge(settings, own)
+    try:
+        return Profile.model_validate({"components": {}} | merge(settings, dict(changes)))
+    except ValidationError as error:
+        lines = (_describe(fault, chain) for fault in error.errors())
+        raise BadInput("\n".join(lines), "docs/settings.md lists every setting.") from None
+
+
+def lineage(workspace: Workspace, name: str) -> list[Path]:
+    """The profile's file, then its parent's, and so on."""
+    return list(_chain(workspace, name, {}))
+
+
+def _chain(workspace: Workspace, name: str, texts: Mapping[Path, str]) -> dict[Path, Table]:
+    chain: dict[Path, Table] = {}
+    path = workspace.profile_path(name)
+    if not re.fullmatch(NAME, name.lower()):
+        raise BadInput(f"{path}: a profile's name goes into URLs", "Use letters, digits, - and _.")
+    while True:
+        try:
+            table = normalise(tomllib.loads(texts.get(path) or files.read_text(path)))
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"{path}: {error}", "Profiles are TOML; see docs/profiles.md.") from None
+        chain[path] = _anchor_paths(table, path)
+        if "extends" not in table:
+            return chain
+        try:
+            parent = workspace.profile_path(str(table["extends"]))
+        except BadInput as error:
+            raise BadInput(f"{path}: extends: {error}", error.hint) from None
+        if parent in chain:
+            circle = " -> ".join(link.stem for link in (*chain, parent))
+            raise BadInput(f"{path}: profiles extend one another: {circle}", "Break the circle.")
+        path = parent
+
+
+def _anchor_paths(table: Table, file: Path) -> Table:
+    """Paths are relative to the workspace, or else to the profile: never to where we run."""
+    components = table.get("components")
+    for component in components.values() if isinstance(components, dict) else ():
+        for key in ("path", "git"):
+            given = component.get(key) if isinstance(component, dict) else None
+            if isinstance(given, str) and given:
+                places = [root / Path(given).expanduser() for root in file.parents[1::-1]]
+                found = next((place for place in places if place.is_dir()), None)
+                if found or key == "path":
+                    component[key] = str((found or places[0]).resolve())
+    return table
+
+
+def _describe(fault: "ErrorDetails", chain: Mapping[Path, Table]) -> str:
+    location = [str(part) for part in fault["loc"]]
+    culprit = max(chain, key=lambda path: _depth(chain[path], location))
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
+        message += f", not {fault['input']!r}"
+    return ": ".join(filter(None, [str(culprit), ".".join(location), message]))
+
+
+def _depth(table: object, location: list[str]) -> int:
+    """How much of a setting's dotted name a file spells out."""
+    if not location or not isinstance(table, dict) or location[0] not in table:
+        return 0
+    return 1 + _depth(table[location[0]], location[1:])

@@ -1,0 +1,117 @@
+"""A profile's settings. docs/settings.md is generated from these descriptions."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
+
+from sparkwheels import recipes
+from sparkwheels.audit.policy import Policy
+from sparkwheels.engines.base_image import DEFAULT
+from sparkwheels.errors import suggest
+from sparkwheels.frozen import Frozen
+from sparkwheels.pins import Sha256
+from sparkwheels.recipes.base import Recipe, Variables
+from sparkwheels.requirements import Requirements, canonical
+from sparkwheels.target import Arch, parse_archs
+
+NAME = r"[a-z0-9]([a-z0-9._-]{0,62}[a-z0-9])?"
+AptPackages = tuple[Annotated[str, Field(pattern=r"^[a-z0-9][A-Za-z0-9.+:=~-]*$")], ...]
+Packages = tuple[Annotated[str, AfterValidator(canonical)], ...]
+
+
+def _archs(given: object) -> tuple[Arch, ...]:
+    return parse_archs(" ".join(map(str, given)) if isinstance(given, list) else str(given))
+
+
+class Base(Frozen):
+    image: str = Field(
+        DEFAULT,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$",
+        description='Under the builder and the runtime image. "bootstrap" makes Debian 13.',
+    )
+    apt: AptPackages = Field((), description="More system packages for the builder.")
+    provides: Packages = Field(
+        (), description="Python packages that the image has already. They are never installed."
+    )
+    cuda_home: str = Field("", description="The image's own CUDA toolkit, if it is to be used.")
+    remove: Packages = Field((), description="Python packages to uninstall from the runtime image.")
+
+
+class Runtime(Frozen):
+    packages: Requirements = Field((), description="More packages for every host and image.")
+    overrides: Requirements = Field(
+        (), description="Each replaces what our wheels require of that package."
+    )
+
+
+class Download(Frozen):
+    url: str
+    sha256: Sha256
+
+
+class Image(Frozen):
+    tag: str = Field(
+        "",
+        pattern=r"^([a-z0-9][A-Za-z0-9_.:/-]*)?$",
+        description="One more tag for the image of the promoted release.",
+    )
+    apt: AptPackages = Field((), description="More system packages.")
+    replace: Requirements = Field(
+        (), description="Packages installed in place of the release's, such as another NCCL."
+    )
+    remove: tuple[str, ...] = Field(
+        (), description="Globs, under site-packages, of dependencies' files to leave out."
+    )
+    files: dict[Annotated[str, Field(pattern=r"^/[\w./-]+$")], Download] = Field(
+        {}, description="Downloads to add, as `{ url, sha256 }` by absolute path."
+    )
+    env: Variables = Field({}, description="Environment variables.")
+
+
+class Profile(Frozen):
+    format: Literal[1] = Field(1, description="The version of this format.")
+    arch: Annotated[tuple[Arch, ...], PlainValidator(_archs)] = Field(
+        (Arch(12, 1, "a"),), description='The GPU, like "12.1a" or "sm_121a", or a list.'
+    )
+    driver: int = Field(580, ge=100, le=9999, description="The oldest driver to serve.")
+    cuda: str = Field(
+        "13.0", pattern=r"^\d+\.\d+$", description="The CUDA toolkit. It must be torch's."
+    )
+    upstream_index: str = Field(
+        "", description="Where public packages come from (default: what uv or pip is set up for)."
+    )
+    base: Base = Base()
+    runtime: Runtime = Runtime()
+    image: Image = Image()
+    audit: Policy = Policy()
+    components: dict[str, Annotated[Recipe, PlainValidator(recipes.configure)]]
+
+    @field_validator("cuda", mode="before")
+    @classmethod
+    def _unquoted(cls, given: Any) -> Any:
+        return str(given) if isinstance(given, float) else given
+
+    @model_validator(mode="after")
+    def _components_fit(self) -> Self:
+        if not self.components:
+            raise ValueError("it has no components; add a table such as [components.hello]")
+        for name, recipe in self.components.items():
+            if not re.fullmatch(NAME, name):
+                raise ValueError(f"name component {name!r} with letters, digits, - and _ only")
+            for need in set(recipe.needs) - set(self.components):
+                hint = suggest(need, self.components)
+                raise ValueError(f"component {name} needs {need!r}, which is not there. {hint}")
+        self.in_order()
+        return self
+
+    def in_order(self) -> list[str]:
+        """The components, each after those that it needs."""
+        return list(dict.fromkeys(n for name in self.components for n in self.closure(name)))
+
+    def closure(self, name: str, through: tuple[str, ...] = ()) -> list[str]:
+        """All that a component needs, however indirectly, and then the component."""
+        if name in through:
+            raise ValueError(f"components need one another: {' -> '.join((*through, name))}")
+        below = (self.closure(need, (*through, name)) for need in self.components[name].needs)
+        return list(dict.fromkeys([*(n for names in below for n in names), name]))

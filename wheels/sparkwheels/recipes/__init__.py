@@ -1,0 +1,33 @@
+"""Recipes: the only code that knows an upstream by name."""
+
+from importlib import import_module
+
+from sparkwheels.errors import suggest
+from sparkwheels.recipes.base import Recipe
+
+RECIPES = {
+    "pep517": "pep517.Pep517",
+    "release": "release.Repack",
+    "cuda-home": "cuda_home.CudaHome",
+    "vllm": "vllm.source.Vllm",
+    "vllm-release": "vllm.release.VllmRelease",
+    "flashinfer": "flashinfer.python.FlashInfer",
+    "flashinfer-jit-cache": "flashinfer.jit_cache.JitCache",
+    "triton-release": "triton.release.TritonRelease",
+}
+
+
+def find(name: str) -> type[Recipe]:
+    if name not in RECIPES:
+        raise ValueError(f"there is no recipe {name!r}. {suggest(name, RECIPES)}")
+    module, _, attribute = RECIPES[name].rpartition(".")
+    recipe: type[Recipe] = getattr(import_module(f"{__name__}.{module}"), attribute)
+    return recipe
+
+
+def configure(settings: object) -> Recipe:
+    """The recipe that a profile's [components.NAME] table describes."""
+    if not isinstance(settings, dict):
+        raise ValueError("a component is a table, such as [components.hello]")
+    name = str(settings.get("recipe", "release" if "wheel" in settings else "pep517")).lower()
+    return find(name).model_validate(settings | {"recipe": name})

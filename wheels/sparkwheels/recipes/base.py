@@ -1,0 +1,195 @@
+"""What a recipe is: a component's settings, and the steps from its source to a wheel."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from sparkwheels.frozen import Frozen
+from sparkwheels.pins import Sha256, Source
+from sparkwheels.recipes.wants import GitWant, PackageWant, UrlWant, Want
+from sparkwheels.requirements import Requirements, checked
+
+if TYPE_CHECKING:
+    from sparkwheels.build.job import Job
+    from sparkwheels.engines import Sandbox
+    from sparkwheels.lock.model import Component
+    from sparkwheels.sources import Vault
+    from sparkwheels.wheelfile import Members
+
+# A wheel must be built against the very versions of these that it will run with.
+SHARED_ABI = ("torch", "apache-tvm-ffi", "cuda-toolkit")
+CUDA_PARTS = "cccl,crt,cublas,cudart,curand,nvcc,nvrtc,nvvm"
+
+Variables = dict[
+    Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")],
+    Annotated[str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else v)],
+]
+Depth = Literal["install", "load", "kernels", "serve"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a recipe can look at while the lock is being made."""
+
+    tree: Path  # With the patches applied.
+    archive: Path | None  # The sdist or wheel that it came from.
+    version: str  # The best guess, for a tree that does not know its own.
+    needed: "Mapping[str, Component]"
+    cuda: str
+    sandbox: "Callable[[Sequence[str]], Sandbox]"  # The tree as `src`, with these requirements.
+
+    @property
+    def toolkit(self) -> str:
+        """The requirement that brings nvcc and CUDA's headers."""
+        return f"cuda-toolkit[{CUDA_PARTS}]=={self.cuda}.*"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the lock must know of a component before it is built."""
+
+    name: str
+    version: str
+    requires: Sequence[str] = ()
+    build_requires: Sequence[str] = ()
+    wants: Mapping[str, Want] = field(default_factory=dict)  # NAME@CPU is for that CPU alone.
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A wheel's members, before it gets our version and its record."""
+
+    members: "Members"
+    origin: str  # In words: what was compiled here, and what was taken from a release.
+    notes: Sequence[str] = ()
+    tags: Sequence[str] = ()  # In place of those in its WHEEL file.
+    repacked: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    """A function of a script, called in a process of its own where the release is installed."""
+
+    depth: Depth
+    script: Path
+    function: str
+    title: str
+    seconds: int = 300
+    slow: bool = False  # Left out of a build's own smoke. An image has to pass it.
+
+
+class Submodule(Frozen):
+    git: str
+    ref: str
+
+
+class Recipe(Frozen):
+    revision: ClassVar[int] = 1  # Raise it when the same inputs would give another wheel.
+    sources: ClassVar[tuple[str, ...]] = ("git", "sdist", "path")  # It takes one of these.
+    compiles: ClassVar[bool] = True  # Whether the toolchain belongs in the key.
+    changes_often: ClassVar[bool] = True  # Such wheels go into an image's last layer.
+    packaging_files: ClassVar[tuple[str, ...]] = (
+        *(
+            "pyproject.toml",
+            "setup.py",
+            "setup.cfg",
+            "requirements*",
+            "[Vv][Ee][Rr][Ss][Ii][Oo][Nn]*",
+        ),
+        *("*/*version*.py", "*/__about__.py", "*/__init__.py"),
+    )
+    not_in_key: ClassVar[frozenset[str]] = frozenset()  # Settings that cannot change the wheel.
+    checks: ClassVar[tuple[Check, ...]] = ()
+
+    recipe: str = Field(description='Default: "release" for a `wheel`, else "pep517".')
+    git: str = Field("", description="A repository's URL or path.")
+    ref: str = Field("HEAD", description="Its branch, tag or commit.")
+    submodules: dict[str, Submodule] = Field(
+        {}, description="Replacements, as `{ git, ref }` by the submodule's path."
+    )
+    sdist: str = Field("", description='A source release, like "hello==1.0", or its URL.')
+    wheel: str = Field("", description='A binary release, like "hello==1.0".')
+    path: str = Field("", description="A local project, uncommitted edits included.")
+    sha256: Sha256 | None = Field(None, description="What the `sdist` must hash to.")
+    version: str = Field("", description="The version, for a source that does not tell its own.")
+    patches: tuple[str, ...] = Field((), description="Files under patches/, applied in this order.")
+    needs: tuple[str, ...] = Field((), description="Components installed while this one is built.")
+    build_requires: Requirements = Field((), description="More packages for its build.")
+    env: Variables = Field({}, description="Environment variables for its build.")
+
+    @field_validator("sha256", "needs", mode="before")
+    @classmethod
+    def _in_lower_case(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            return [str(item).lower() for item in given]
+        return given.strip().lower() if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [key for key in ("git", "sdist", "wheel", "path") if getattr(self, key)]
+        if len(given) != min(len(self.sources), 1) or set(given) - set(self.sources):
+            wanted = f"one of {', '.join(self.sources)}" if self.sources else "no source"
+            found = " and ".join(given) or "none"
+            raise ValueError(f"recipe {self.recipe} takes {wanted}; this component has {found}")
+        for key, owner in (("ref", "git"), ("submodules", "git"), ("sha256", "sdist")):
+            if key in self.model_fields_set and owner not in given:
+                raise ValueError(f"`{key}` goes with `{owner}`")
+        if self.patches and not given:
+            raise ValueError("it has no source to patch; patch the component that it needs")
+        if self.version and not re.fullmatch(
+            r"\d+(\.\d+)*(\.?(a|b|rc|post|dev)\d+)*", self.version
+        ):
+            raise ValueError(f"{self.version!r} is not a version, such as 1.2.0")
+        self.want()
+        return self
+
+    def want(self) -> Want | None:
+        """The source, unless it is a local path or there is none."""
+        if self.git:
+            swaps = {path: (new.git, new.ref) for path, new in self.submodules.items()}
+            return GitWant(self.git, self.ref, swaps)
+        if re.match(r"\w+://", self.sdist):
+            return UrlWant(self.sdist, self.sha256)
+        return PackageWant(checked(name)) if (name := self.sdist or self.wheel) else None
+
+    def settings(self) -> dict[str, Any]:
+        """Those that change the wheel and are not in its key already, through a pin."""
+        skipped = {*Recipe.model_fields.keys() - {"env"}, *self.not_in_key}
+        return self.model_dump(mode="json", exclude=skipped, exclude_defaults=True)
+
+    def surveyed_settings(self) -> dict[str, Any]:
+        """Those that change what its survey finds."""
+        return self.settings()
+
+    def is_packaging(self, path: str) -> bool:
+        """Whether a change to this file calls for a new survey."""
+        return any(fnmatchcase(path, glob) for glob in self.packaging_files)
+
+    def refusal(self, path: str) -> str | None:
+        """Why a patch to this file could have no effect."""
+        return None
+
+    def includes(self, path: str) -> bool:
+        """Whether a patch's change to this file is applied, and not left out."""
+        return True
+
+    def lay_out(
+        self, vault: "Vault", source: Source, tree: Path, only: Collection[str] | None = None
+    ) -> None:
+        """Write the tree that patches apply to. `only` has the files that they touch."""
+        vault.lay_out(source, tree)
+
+    @abstractmethod
+    def survey(self, survey: Survey) -> Facts: ...
+
+    def fetch(self, job: "Job") -> None:
+        """Get what the lock pins only indirectly. No later step has a network."""
+
+    @abstractmethod
+    def build(self, job: "Job") -> Draft: ...

@@ -1,0 +1,1 @@
+"""FlashInfer's wheels, which work only as a set of one version."""

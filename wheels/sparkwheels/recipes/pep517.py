@@ -1,0 +1,114 @@
+"""Any project that has a PEP 517 build backend."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from email.message import Message
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from sparkwheels import files, wheelfile
+from sparkwheels.engines import Sandbox
+from sparkwheels.engines.base import INSIDE
+from sparkwheels.errors import BadInput
+from sparkwheels.recipes.base import Check, Draft, Facts, Recipe, Survey
+
+if TYPE_CHECKING:
+    from sparkwheels.build.job import Job
+
+IMPORTS = Check("load", INSIDE / "imports.py", "import_all", "imports")
+
+
+class Pep517(Recipe):
+    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
+
+    cuda: bool = Field(False, description="Give its build nvcc and CUDA's headers.")
+    subdirectory: str = Field(
+        "",
+        pattern=r"^([\w-][\w.-]*/?)*$",
+        description="Where the project is, if not at the top of the source.",
+    )
+    imports: tuple[str, ...] | None = Field(
+        None, description="The modules that smoke imports (default: its top-level ones)."
+    )
+
+    def survey(self, survey: Survey) -> Facts:
+        root = survey.tree / self.subdirectory
+        build_requires = [*backend_requires(root), *([survey.toolkit] if self.cuda else [])]
+        project = pyproject(root).get("project", {})
+        static = "version" in project and "dependencies" not in project.get("dynamic", ())
+        if self.needs and static:  # Its setup.py may import what is not built yet.
+            requires = project.get("dependencies", ())
+            return Facts(project["name"], project["version"], requires, build_requires)
+        sandbox = survey.sandbox(build_requires).adding(pretend_version(survey.version))
+        out = call_hook(sandbox, "requires", "Asking for build requirements", self.subdirectory)
+        if more := json.loads((out / "requires.json").read_text()):
+            build_requires += more
+            sandbox = survey.sandbox(build_requires).adding(pretend_version(survey.version))
+        out = call_hook(sandbox, "metadata", "Asking for metadata", self.subdirectory)
+        [metadata] = out.glob("*.dist-info/METADATA")
+        found = HeaderParser().parsestr(files.read_text(metadata))
+        requires = found.get_all("Requires-Dist", [])
+        return Facts(found["Name"], found["Version"], requires, build_requires)
+
+    def build(self, job: "Job") -> Draft:
+        return Draft(build_wheel(job, subdirectory=self.subdirectory), "built from source")
+
+
+def pyproject(root: Path) -> dict[str, Any]:
+    path = root / "pyproject.toml"
+    try:
+        return tomllib.loads(files.read_text(path)) if path.exists() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"its pyproject.toml is malformed: {error}") from None
+
+
+def backend_requires(root: Path) -> list[str]:
+    """What the project's backend needs, and the front end that calls it."""
+    if not any((root / name).exists() for name in ("pyproject.toml", "setup.py")):
+        raise BadInput(
+            "its source has neither a pyproject.toml nor a setup.py",
+            "If the project is further down, set `subdirectory`.",
+        )
+    return [*pyproject(root).get("build-system", {}).get("requires", ["setuptools"]), "build"]
+
+
+def sdist_metadata(root: Path) -> Message:
+    """Empty for a tree that is no sdist."""
+    path = root / "PKG-INFO"
+    return HeaderParser().parsestr(files.read_text(path) if path.exists() else "")
+
+
+def extras_in_sdist(root: Path) -> list[str]:
+    return [
+        line for line in sdist_metadata(root).get_all("Requires-Dist", []) if "extra ==" in line
+    ]
+
+
+def pretend_version(version: str) -> dict[str, str]:
+    """Our trees have no .git, from which many backends would take the version."""
+    return dict.fromkeys(("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"), version)
+
+
+def hook_command(sandbox: Sandbox, hook: str, subdirectory: str = "") -> list[str]:
+    files.remove(sandbox.root / "out")
+    script = sandbox.script(INSIDE / "backend.py")
+    return ["python", "-P", script, hook, sandbox.path(f"src/{subdirectory}"), sandbox.path("out")]
+
+
+def call_hook(sandbox: Sandbox, hook: str, label: str, subdirectory: str = "") -> Path:
+    """The directory that holds the hook's result."""
+    sandbox.run(label, *hook_command(sandbox, hook, subdirectory))
+    return sandbox.root / "out"
+
+
+def build_wheel(
+    job: "Job", env: Mapping[str, str] = {}, subdirectory: str = ""
+) -> dict[str, wheelfile.Content]:
+    sandbox = job.sandbox.adding({**pretend_version(job.target.locked.version), **env})
+    job.compile(sandbox, "building", *hook_command(sandbox, "wheel", subdirectory))
+    [wheel] = (job.root / "out").glob("*.whl")
+    return wheelfile.members(wheel)

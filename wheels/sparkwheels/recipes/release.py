@@ -1,0 +1,82 @@
+"""A published wheel, with our Python patches. Nothing is compiled."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from sparkwheels import wheelfile
+from sparkwheels.pins import PackageFile, Source
+from sparkwheels.recipes.base import Check, Draft, Facts, Recipe, Survey
+from sparkwheels.recipes.pep517 import IMPORTS
+
+if TYPE_CHECKING:
+    from sparkwheels.build.job import Job
+    from sparkwheels.sources import Vault
+
+NEVER_SHIPPED = re.compile(
+    r"^(\.[^/]+|(python/)?tests?|docs?|examples|benchmarks)/|^[^/]+\.(md|rst)$"
+)
+COMPILED = re.compile(
+    r"\.(c|cc|cpp|cu|cuh|h|hpp|pyx|rs|cmake)$|(^|/)CMakeLists\.txt$|^(setup\.py|pyproject\.toml)$"
+)
+BINARY = re.compile(r"\.(so|a)(\.\d+)*$|\.dist-info/")
+
+
+class Repack(Recipe):
+    sources: ClassVar[tuple[str, ...]] = ("wheel",)
+    compiles: ClassVar[bool] = False
+    packaging_files: ClassVar[tuple[str, ...]] = ()
+    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
+    # Patches name files as the source tree does: where each of its folders is in the wheel.
+    layout: ClassVar[Mapping[str, str]] = {"": "", "src/": ""}
+
+    def in_wheel(self, path: str) -> str | None:
+        folders = [folder for folder in self.layout if path.startswith(folder)]
+        if not folders or ("" in folders and COMPILED.search(path)):
+            return None
+        folder = max(folders, key=len)
+        return self.layout[folder] + path.removeprefix(folder)
+
+    def in_tree(self, member: str) -> str | None:
+        folders = [folder for folder, place in self.layout.items() if member.startswith(place)]
+        if not folders or BINARY.search(member):
+            return None
+        folder = max(folders, key=lambda folder: len(self.layout[folder]))
+        return folder + member.removeprefix(self.layout[folder])
+
+    def includes(self, path: str) -> bool:
+        return not NEVER_SHIPPED.search(path)
+
+    def refusal(self, path: str) -> str | None:
+        if self.includes(path) and self.in_wheel(path) is None:
+            return f"{path} is native code or a build file, and this recipe compiles nothing"
+        return None
+
+    def lay_out(
+        self, vault: "Vault", source: Source, tree: Path, only: Collection[str] | None = None
+    ) -> None:
+        assert isinstance(source, PackageFile)
+        members = wheelfile.members(vault.file(source))
+        paths = filter(None, map(self.in_tree, members)) if only is None else only
+        places = {path: self.in_wheel(path) for path in paths}
+        tree.mkdir(parents=True, exist_ok=True)
+        wheelfile.extract({p: members[m] for p, m in places.items() if m and m in members}, tree)
+
+    def survey(self, survey: Survey) -> Facts:
+        assert survey.archive is not None
+        found = wheelfile.headers(wheelfile.members(survey.archive))
+        return Facts(found["Name"], found["Version"], found.get_all("Requires-Dist", []))
+
+    def build(self, job: "Job") -> Draft:
+        source = job.target.source
+        assert isinstance(source, PackageFile)
+        members = wheelfile.members(job.project.vault.file(source))
+        for path in filter(self.includes, job.patched_paths):
+            member = self.in_wheel(path) or path
+            members.pop(member, None)
+            if (job.tree / path).is_file():
+                members[member] = job.tree / path
+        # The file's name is what installers go by; a WHEEL file may disagree with it.
+        tags = wheelfile.tags_of(source.filename)
+        return Draft(members, "binaries from the release wheel", tags=tags, repacked=True)

@@ -1,0 +1,1 @@
+"""Triton: compiled from source, or repacked from its release."""

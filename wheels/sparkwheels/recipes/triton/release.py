@@ -1,0 +1,24 @@
+"""Triton's release wheel, which has the ptxas that a GB10 needs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from sparkwheels.recipes.base import Check
+from sparkwheels.recipes.release import Repack
+
+_SCRIPT = Path(__file__).with_name("check.py")
+CHECKS = (
+    Check("load", _SCRIPT, "compile_kernel", "compiles a kernel"),
+    Check("kernels", _SCRIPT, "run_kernel", "kernel matches torch"),
+)
+
+
+class TritonRelease(Repack):
+    changes_often: ClassVar[bool] = False
+    checks: ClassVar[tuple[Check, ...]] = CHECKS
+    layout: ClassVar[Mapping[str, str]] = {
+        "python/triton/": "triton/",
+        "third_party/nvidia/backend/": "triton/backends/nvidia/",
+        "third_party/nvidia/language/cuda/": "triton/language/extra/cuda/",
+    }

@@ -1,0 +1,1 @@
+"""vLLM: compiled from source, or repacked from its release."""

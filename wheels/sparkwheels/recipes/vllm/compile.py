@@ -1,0 +1,37 @@
+"""Runs in the builder: configure, compile and install vLLM's extensions into `native`."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+
+def run(*argv: str) -> None:
+    if status := subprocess.run(argv).returncode:
+        sys.exit(status if status > 0 else 128 - status)
+
+
+def targets(skipped: list[str]) -> list[str]:
+    """Those that setup.py would ask for and that this configuration has."""
+    declared = re.findall(r'CMakeExtension\(\s*name="([\w.]+)"', Path("src/setup.py").read_text())
+    listing = subprocess.check_output(["ninja", "-C", "build", "-t", "targets", "all"], text=True)
+    known = {line.partition(":")[0] for line in listing.splitlines()} - set(skipped)
+    return sorted({name.rpartition(".")[2] for name in declared} & known)
+
+
+def main(root: str, jobs: str, skipped: str, *definitions: str) -> None:
+    run(
+        *("cmake", "-S", f"{root}/src", "-B", f"{root}/build", "-G", "Ninja"),
+        f"-DVLLM_PYTHON_EXECUTABLE={root}/env/bin/python",
+        f"-DCMAKE_CUDA_COMPILER={os.environ['CUDA_HOME']}/bin/nvcc",
+        *("-DVLLM_TARGET_DEVICE=cuda", "-DFETCHCONTENT_FULLY_DISCONNECTED=ON", *definitions),
+    )
+    chosen = targets(skipped.split())
+    run("ninja", "-C", "build", f"-j{jobs}", *chosen)
+    for target in chosen:
+        run("cmake", "--install", "build", "--prefix", f"{root}/native", "--component", target)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
