@@ -51,8 +51,10 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
         wants_remainder = parameters.pop("remainder", None) is not None
         repeatable = [key for key, value in parameters.items() if value.default == ()]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        # Given a tuple for a default, Invoke would split a value into its letters.
+        defaults = {key: None if key in repeatable else p.default for key, p in parameters.items()}
         flags = [
-            *(inspect.Parameter(key, kind, default=p.default) for key, p in parameters.items()),
+            *(inspect.Parameter(key, kind, default=value) for key, value in defaults.items()),
             *(inspect.Parameter(key, kind, default=False) for key in ("json", "debug")),
         ]
 
