@@ -41,7 +41,7 @@ def lock_component(
     recipe = project.profile.components[name]
     kept = {} if move or not old else {p.asked: p for p in (old.source, *old.inputs.values()) if p}
     want = recipe.want()
-    source = (kept.get(str(want)) or _pin(project, want)) if want else None
+    source = (kept.get(str(want)) or pin_want(project, want)) if want else None
     _check_hash(project, recipe, source)
     guess = _version_of(project, source) or (old.version if old else UNKNOWN_VERSION)
     facts = _survey(project, name, source, recipe.version or guess, needed)
@@ -52,7 +52,7 @@ def lock_component(
             with about(f"{name}'s {key}"):
                 wanted = facts.wants[key]
                 elsewhere = key.partition("@")[2] not in ("", project.cpu)
-                return kept.get(str(wanted)) or _pin(project, wanted, fetch=not elsewhere)
+                return kept.get(str(wanted)) or pin_want(project, wanted, fetch=not elsewhere)
         except Failure as fault:
             faults.append(fault)
             return None
@@ -84,7 +84,7 @@ def _spec(
     )[:16]
 
 
-def _pin(project: Project, want: Want, *, fetch: bool = True) -> Pinned:
+def pin_want(project: Project, want: Want, *, fetch: bool = True) -> Pinned:
     pin: Pin
     if isinstance(want, GitWant):
         pin = project.vault.pin_git(want.url, want.ref, want.replacements, want.only_submodules)

@@ -48,7 +48,7 @@ def refresh(
 ) -> Lock:
     """`move` names components to pin afresh. `upgrade` takes the newest dependencies too."""
     profile = project.profile
-    components = _components(project, old, move, frozen)
+    components = lock_components(project, old, move, frozen)
     overrides = overrides_of(project)
     ours = {c.name: requirements.override(c.requires, overrides) for c in components.values()}
     excluded = [*ours, *profile.base.provides]
@@ -103,7 +103,7 @@ def overrides_of(project: Project) -> list[str]:
     return [*project.profile.runtime.overrides, *project.profile.base.provides]
 
 
-def _components(
+def lock_components(
     project: Project, old: Lock, move: Collection[str], frozen: bool
 ) -> dict[str, Component]:
     locked: dict[str, Component] = {}
