@@ -15,6 +15,7 @@ import tarfile
 import zipfile
 from collections import defaultdict
 from html import escape
+from importlib.metadata import distribution
 from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
@@ -64,6 +65,13 @@ class PackageServer(Loopback):
         files = {"PKG-INFO": _metadata(name, version, requires), **(files or {})}
         data = tarball({f"{stem}/{path}": content for path, content in files.items()})
         return self.add(name, f"{stem}.tar.gz", data)
+
+    def add_installed(self, *names):
+        """Offer pure-Python packages of this environment, such as a real `build`."""
+        for found in map(distribution, names):
+            code = {str(p): p.read_binary() for p in found.files if p.suffix == ".py"}
+            needs = [line for line in found.requires or () if "extra" not in line]
+            self.add_wheel(found.name, found.version, code, needs)
 
     def yank(self, name, version):
         for entry in self._release(name, version):

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from gitserver import Repository, read_files, write_files
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from gitserver import Repository, read_files, write_files
 from sparkwheels import patches
 from sparkwheels.errors import BadInput
 from sparkwheels.patches import patch as patch_module

@@ -31,6 +31,11 @@ class Hunk:
     def side(self, mark: str) -> list[str]:
         return [line[1:] for line in self.lines if line[0] in (" ", mark)]
 
+    def __str__(self) -> str:
+        old, new = (len(self.side(mark)) for mark in "-+")
+        body = "".join(line.removesuffix("\n") + "\n" for line in self.lines)
+        return f"@@ -{self.old_start},{old} +{self.new_start},{new} @@\n{body}"
+
     def reversed(self) -> "Hunk":
         marks = {" ": " ", "-": "+", "+": "-"}
         lines = tuple(marks[line[0]] + line[1:] for line in self.lines)
@@ -73,8 +78,8 @@ class FileDiff:
         )
 
 
-def parse(lines: list[str]) -> tuple[str, tuple[FileDiff, ...]]:
-    """The text before the first diff, and the diffs."""
+def parse(lines: list[str]) -> tuple[str, tuple[FileDiff, ...], tuple[str, ...]]:
+    """The text before the first diff, the diffs, and the text of each."""
     return _Parser(lines).parse()
 
 
@@ -93,16 +98,17 @@ class _Parser:
     def fault(self, what: str, hint: str = REMAKE) -> BadInput:
         return BadInput(f"line {min(self.at + 1, len(self.lines))}: {what}", hint)
 
-    def parse(self) -> tuple[str, tuple[FileDiff, ...]]:
+    def parse(self) -> tuple[str, tuple[FileDiff, ...], tuple[str, ...]]:
         header: list[str] = []
+        texts: list[str] = []
         diffs: list[FileDiff] = []
         commit = 0
         while self.at < len(self.lines):
-            line = self.peek()
-            if line.startswith("diff --git "):
-                diffs.append(replace(self.git_diff(), commit=commit))
-            elif self.at_names():
-                diffs.append(replace(self.plain_diff(), commit=commit))
+            line, start = self.peek(), self.at
+            if (by_git := line.startswith("diff --git ")) or self.at_names():
+                diff = self.git_diff() if by_git else self.plain_diff()
+                diffs.append(replace(diff, commit=commit))
+                texts.append("\n".join(self.lines[start : self.at]) + "\n")
             elif _HUNK.match(line):
                 raise self.fault("this hunk belongs to no file")
             elif _BINARY_LEFT_OUT.match(line):
@@ -114,7 +120,7 @@ class _Parser:
                 self.take()
         if not diffs:
             raise BadInput("it holds no unified diff", REMAKE)
-        return "\n".join(header).strip("\n"), tuple(diffs)
+        return "\n".join(header).strip("\n"), tuple(diffs), tuple(texts)
 
     def at_names(self) -> bool:
         return self.peek().startswith("--- ") and self.peek(1).startswith("+++ ")

@@ -23,6 +23,7 @@ class Patch:
     drop_when: str
     header: str = field(repr=False)
     diffs: tuple[FileDiff, ...] = field(repr=False)
+    texts: tuple[str, ...] = field(repr=False)  # Of each diff, as the file has it.
 
 
 def load(path: Path, name: str) -> Patch:
@@ -38,7 +39,7 @@ def load(path: Path, name: str) -> Patch:
 def from_bytes(data: bytes, name: str) -> Patch:
     if len(data) > MAX_BYTES:
         raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB", "Build from a fork instead.")
-    header, diffs = parse(_lines(data))
+    header, diffs, texts = parse(_lines(data))
     return Patch(
         name=name,
         digest=fingerprint([astuple(diff) for diff in diffs]),
@@ -48,6 +49,7 @@ def from_bytes(data: bytes, name: str) -> Patch:
         drop_when=_field(header, "Drop when"),
         header=header,
         diffs=diffs,
+        texts=texts,
     )
 
 

@@ -5,6 +5,7 @@ ends differ from its file's; and it applies a merged patch again wherever its co
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -59,6 +60,30 @@ def check(patches: Sequence[Patch], tree: Path, include: Include = None) -> list
     return _run(patches, tree, include)[1]
 
 
+def apply_what_fits(patch: Patch, tree: Path, include: Callable[[str], bool]) -> dict[str, str]:
+    """For a person to finish: apply each hunk that fits, and return the others' text by file."""
+    overlay = Overlay(tree)
+    rejects: dict[str, str] = {}
+    for diff, text in zip(patch.diffs, patch.texts, strict=True):
+        if not any(map(include, diff.paths)):
+            continue
+        pieces = {diff: text}
+        if diff.old == diff.new and diff.hunks:
+            pieces = {replace(diff, hunks=(hunk,)): str(hunk) for hunk in diff.hunks}
+        for piece, words in pieces.items():
+            forward, backward = _attempt(overlay, [piece]), _undo(overlay, [[piece]])
+            if _goes_forward(forward, backward):
+                overlay = forward.overlay
+            elif backward.misfits:
+                rejects[diff.paths[0]] = rejects.get(diff.paths[0], "") + words
+    overlay.save()
+    return rejects
+
+
+def _goes_forward(forward: _Attempt, backward: _Attempt) -> bool:
+    return not forward.misfits and bool(backward.misfits or forward.distance <= backward.distance)
+
+
 def _run(patches: Sequence[Patch], tree: Path, include: Include) -> tuple[Overlay, list[Fate]]:
     overlay = Overlay(tree)
     series = [
@@ -74,7 +99,7 @@ def _run(patches: Sequence[Patch], tree: Path, include: Include) -> tuple[Overla
         with about(f"patch {patch.name}"):
             forward = _attempt(overlay, diffs)
             backward = _undo(overlay, [diffs])
-        if not forward.misfits and (backward.misfits or forward.distance <= backward.distance):
+        if _goes_forward(forward, backward):
             changed = any(forward.overlay.read(p) != overlay.read(p) for p in _paths(diffs))
             fates.append(Fate(patch=patch.name, state="applies" if changed else "already upstream"))
             overlay = forward.overlay

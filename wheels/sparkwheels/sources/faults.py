@@ -1,9 +1,13 @@
-"""Saying what a failure was about."""
+"""Saying what a failure was, and what it was about."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparkwheels.errors import Failure
+from sparkwheels.errors import Failure, Unreachable
+
+
+class Gone(Unreachable):
+    """The server answered, and said that it has no such thing."""
 
 
 @contextmanager

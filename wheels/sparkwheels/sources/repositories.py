@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from sparkwheels.errors import BadInput, Failure, Unreachable, raise_all, suggest
 from sparkwheels.frozen import Frozen
@@ -15,6 +15,9 @@ from sparkwheels.sources import git
 from sparkwheels.sources.access import Access
 from sparkwheels.sources.commits import Commits
 from sparkwheels.sources.faults import about
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 FULL_COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}", re.IGNORECASE)
@@ -71,6 +74,18 @@ class Repositories:
                     "it with sources.export and sources.import.",
                 )
         self.commits.note_version(commit, _tagged_version(refs, commit))
+
+    def releases(self, url: str) -> "dict[Version, str]":
+        """The tag of each version."""
+        from packaging.version import Version
+
+        with about(url):
+            tags = [name for name in self.refs(url) if name.startswith("refs/tags/")]
+        return {
+            Version(version): tag.removeprefix("refs/tags/")
+            for tag in sorted(tags, key=len, reverse=True)  # Of two for a version, the shorter.
+            if (version := release_version(tag))
+        }
 
     def state(self, pin: GitPin) -> UpstreamState:
         """Raises Unreachable if upstream does not answer, since that proves no loss."""

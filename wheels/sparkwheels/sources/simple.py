@@ -12,9 +12,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from sparkwheels.errors import BadInput, Unreachable
+from sparkwheels.sources.faults import Gone
 from sparkwheels.sources.tags import SDIST_SUFFIXES, usable
 from sparkwheels.sources.upstream import public
-from sparkwheels.sources.web import NotFound, Web
+from sparkwheels.sources.web import Web
 from sparkwheels.target import PYTHONS
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
@@ -40,8 +41,8 @@ class SimpleIndex:
         if name not in self._pages:
             try:
                 self._pages[name] = list(self._read(f"{self.url}{name}/"))
-            except NotFound:
-                raise NotFound(f"{self.url} has no such package", "Check its name.") from None
+            except Gone:
+                raise Gone(f"{self.url} has no such package", "Check its name.") from None
         return self._pages[name]
 
     def releases(self, name: str, yanked: bool = False) -> dict[Version, list[Link]]:

@@ -17,7 +17,7 @@ from sparkwheels.sources import local
 from sparkwheels.sources.access import Access
 from sparkwheels.sources.commits import Commits, Damaged
 from sparkwheels.sources.downloads import Downloads, filename, url_filename
-from sparkwheels.sources.faults import about
+from sparkwheels.sources.faults import Gone, about
 from sparkwheels.sources.paths import escapes, passes_link
 from sparkwheels.sources.repositories import Repositories, UpstreamState, release_version
 from sparkwheels.sources.upstream import default_index
@@ -49,6 +49,7 @@ class Vault:
         self.commits = Commits(root / "commits", root / "partial")
         self.downloads = Downloads(root / "files", root / "partial", home)
         self.repositories = Repositories(self.commits, self.access)
+        self.asked: set[Source] = set()  # Whatever this run has needed, for sources.export.
         self._upstream = upstream
 
     @cached_property
@@ -110,6 +111,34 @@ class Vault:
     def upstream_state(self, pin: GitPin) -> UpstreamState:
         return self.repositories.state(pin)
 
+    def package_state(self, pin: PackagePin) -> UpstreamState:
+        """`moved` if a later release has passed it, or if it has been yanked."""
+        from packaging.version import Version
+
+        try:
+            listed = {link.filename: link for link in self._index.links(pin.name)}
+        except Gone as error:
+            return UpstreamState(state="lost", detail=error.message)
+        for name, sha256 in pin.files.items():
+            if name not in listed or listed[name].sha256 not in (sha256, None):
+                how = "has another hash" if name in listed else "is no longer listed"
+                return UpstreamState(state="lost", detail=f"{name} {how}")
+        stable = [version for version in self.versions(pin.name) if not version.is_prerelease]
+        newest = max([Version(pin.version), *stable])
+        notes = ["it has been yanked"] if any(listed[name].yanked for name in pin.files) else []
+        notes += [f"{newest} is out"] if newest != Version(pin.version) else []
+        return UpstreamState(
+            state="moved" if notes else "current", head=str(newest), detail="; ".join(notes)
+        )
+
+    def url_state(self, pin: UrlPin) -> UpstreamState:
+        """Whether the file is still served. Only a download could tell that it is the same."""
+        try:
+            self.web.touch(pin.url)
+        except Gone as error:
+            return UpstreamState(state="lost", detail=error.message)
+        return UpstreamState(state="current")
+
     def has(self, source: Source) -> bool:
         if isinstance(source, Path):
             return source.is_dir()
@@ -119,7 +148,8 @@ class Vault:
 
     def fetch_all(self, sources: Iterable[Source], owners: Mapping[Source, str] = {}) -> None:
         """Fetch what is missing, then raise every fault at once, each under its owner's name."""
-        missing = [source for source in dict.fromkeys(sources) if not self.has(source)]
+        self.asked.update(wanted := dict.fromkeys(sources))
+        missing = [source for source in wanted if not self.has(source)]
         if not missing:
             return
         # Its threads are daemons, so Ctrl-C does not wait for a download to end.
@@ -222,10 +252,10 @@ class Vault:
         advance: Callable[[int], None] = lambda _: None,
     ) -> str:
         url = self.access.learn(url)
-        return self.downloads.keep(name, sha256, lambda to: self._web.download(url, to, advance))
+        return self.downloads.keep(name, sha256, lambda to: self.web.download(url, to, advance))
 
     @cached_property
-    def _web(self) -> "Web":
+    def web(self) -> "Web":
         self.access.require_network()
         from sparkwheels.sources.web import Web
 
@@ -233,7 +263,7 @@ class Vault:
 
     @cached_property
     def _index(self) -> "SimpleIndex":
-        web = self._web
+        web = self.web
         from sparkwheels.sources.simple import SimpleIndex
 
         return SimpleIndex(self.access.learn(self.upstream), web)

@@ -14,6 +14,7 @@ import urllib3
 
 from sparkwheels.errors import BadInput, Unreachable
 from sparkwheels.sources.access import Access, origin
+from sparkwheels.sources.faults import Gone
 
 ATTEMPTS = 6
 ATTEMPTS_UNANSWERED = 2
@@ -26,10 +27,6 @@ _BUSY = {403, 408, 429, *range(500, 600)}  # Some CDNs throttle with 403.
 _DROPPED = (requests.RequestException, urllib3.exceptions.HTTPError)
 
 Result = TypeVar("Result")
-
-
-class NotFound(Unreachable):
-    pass
 
 
 class Web:
@@ -45,6 +42,10 @@ class Web:
             return answer
 
         return self._persist(url, lambda: {"Accept": accept}, read)
+
+    def touch(self, url: str) -> None:
+        """Ask for a file, and read none of it. Not every server answers HEAD."""
+        self._persist(url, dict, lambda _: None)
 
     def download(self, url: str, path: Path, advance: Callable[[int], None]) -> None:
         """Complete `path`, which may already hold the start of the file."""
@@ -121,7 +122,7 @@ class Web:
 def _refusal(status: int, cause: str) -> Unreachable:
     if status == 401:
         return Unreachable(cause, "Write its URL as https://USER:TOKEN@host/..., or use ~/.netrc.")
-    return (NotFound if status in (404, 410) else Unreachable)(cause)
+    return (Gone if status in (404, 410) else Unreachable)(cause)
 
 
 def _cause(error: BaseException) -> str:

@@ -1,0 +1,113 @@
+"""pins.lock and pins.update, through the real command."""
+
+import pytest
+
+from gitserver import read_files
+
+# The shape of the real stack: an engine names its kernels, and through torch its compiler.
+STACK = """# Our stack.
+[components.engine]
+wheel = "engine==2.0"  # The one that matters.
+patches = [
+    "engine/0001-fix.patch",  # Until it is merged.
+]
+
+[components.kernels]
+# It follows the engine.
+wheel = "kernels==0.2"
+
+[components.compiler]
+wheel = "compiler==3.2"
+"""
+FIX = "--- a/engine.py\n+++ b/engine.py\n@@ -1 +1 @@\n-broken\n+mended\n"
+
+
+@pytest.fixture
+def stack(shop):
+    for n, text in enumerate(("mended\n", "broken\n", "rewritten\n"), 1):
+        requires = [f"kernels=={n / 10}", f"torch==2.{n}", "web", "kernels<0; extra == 'x'"]
+        shop.index.add_wheel("engine", f"{n}.0", {"engine.py": text}, requires)
+        shop.index.add_wheel("torch", f"2.{n}", requires=[f"compiler==3.{n}"])
+        shop.index.add_wheel("kernels", f"0.{n}", requires=[f"torch==2.{n}"])
+        shop.index.add_wheel("compiler", f"3.{n}")
+    shop.index.add_wheel("web", "1")
+    shop.write(STACK, **{"patches/engine/0001-fix.patch": FIX})
+    return shop
+
+
+def moves(result):
+    return {change["name"]: (change["old"], change["new"]) for change in result["changes"]}
+
+
+def test_update_takes_along_what_must_follow_and_nothing_else_and_comes_back(stack):
+    stack.run("pins.lock")
+    before = read_files(stack.root)
+    stack.index.add_wheel("web", "2")
+    down = stack.run("pins.update", "--component=engine", "--to=v1.0")
+    assert moves(down) == {
+        "engine": ("2.0", "1.0"),
+        "kernels": ("0.2", "0.1"),
+        "compiler": ("3.2", "3.1"),
+        "torch": ("2.2", "2.1"),
+    }
+    assert [fate["state"] for fate in down["patches"]] == ["already upstream"]
+    assert stack.profile == STACK.replace("==2.0", "==1.0").replace('.2"', '.1"')
+    stack.run("pins.lock", "--locked")
+    stack.run("pins.update", "--component=engine", "--to=2.0")
+    assert read_files(stack.root) == before
+
+
+def test_a_failed_update_changes_nothing(stack):
+    stack.run("pins.lock")
+    before = read_files(stack.root)
+    failed = stack.run("pins.update", "--component=engine", "--to=latest", status=1)
+    assert "engine/0001-fix.patch: conflicts: engine.py: hunk 1" in failed["error"]
+    assert "patches.edit engine/0001-fix.patch --profile demo --to 3.0" in failed["hint"]
+    stack.index.remove("kernels", "0.1")
+    failed = stack.run("pins.update", "--component=engine", "--to=1.0", status=1)
+    assert "engine 1.0 asks for kernels==0.1" in failed["error"]
+    assert (
+        "is not a version"
+        in stack.run("pins.update", "--component=engine", "--to=main", status=2)["error"]
+    )
+    assert "engine, kernels, compiler" in stack.run("pins.update", "--to=1.0", status=2)["hint"]
+    assert read_files(stack.root) == before
+
+
+def test_a_plain_update_renews_dependencies_and_leaves_a_chosen_mismatch(stack):
+    stack.write(STACK.replace("3.2", "3.3"))
+    stack.run("pins.lock")
+    before = read_files(stack.root)
+    stack.index.add_wheel("web", "2")
+    result = stack.run("pins.update", "--dry-run")
+    assert moves(result) == {"web": ("1", "2")}
+    assert read_files(stack.root) == before
+
+
+def test_only_an_update_follows_a_moved_tag(shop):
+    hello = shop.project("hello")
+    shop.forge.login = ("ada", "s3cr3t")
+    shop.write(f'[components.hello]\ngit = "{shop.forge.with_login(hello.url)}"\nref = "v1.0"\n')
+    shop.run("pins.lock", "--locked", status=1)
+    first = hello.head
+    assert shop.run("pins.lock")["pins"] == {"hello": f"v1.0 ({first[:12]})"}
+    second = hello.commit({"hello.py": "says = 2\n"})
+    hello.tag("v1.0")
+    assert shop.run("pins.lock")["changes"] == []
+    assert moves(shop.run("pins.update", "--component=hello")) == {
+        "hello": (f"v1.0 ({first[:12]})", f"v1.0 ({second[:12]})")
+    }
+    assert shop.lock["components"]["hello"]["source"]["pin"]["commit"] == second
+    assert "s3cr3t" not in str(shop.lock)
+
+
+def test_a_component_from_git_follows_by_its_tag(stack):
+    compiler = stack.project("compiler")
+    compiler.tag("release/3.1")
+    compiler.commit()
+    compiler.tag("release/3.2")
+    source = f'git = "{compiler.url}"\nref = "release/3.2"'
+    stack.write(profile := STACK.replace('wheel = "compiler==3.2"', source))
+    stack.run("pins.update", "--component=engine", "--to=1.0")
+    assert stack.profile == profile.replace("==2.0", "==1.0").replace('.2"', '.1"')
+    assert stack.lock["components"]["compiler"]["version"] == "3.1"

@@ -1,0 +1,168 @@
+from typing import TYPE_CHECKING
+
+from sparkwheels import console
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from sparkwheels.patches import Fate
+    from sparkwheels.patches.session import Session
+
+COMPONENT = "Whose patch it is (default: the only component, or the one named like its repository)."
+TO = "Try this ref or version of the source, in place of the profile's."
+
+
+@command(
+    "patches.add",
+    source="A pull request (URL or number), a commit (URL or hash), or a patch (path or URL).",
+    component=COMPONENT,
+    repository="Where a bare number or hash is found (default: the component's `git`).",
+    name="Words for the file's name (default: the change's title).",
+    why="For the header (default: the change's title).",
+    drop_when="For the header: when the patch can go.",
+    code_only="Leave out tests, docs, examples and benchmarks.",
+    exclude="Leave out the files that match this glob. Repeat it for more.",
+)
+def add(
+    source: str,
+    profile: str = DEFAULT_PROFILE,
+    component: str = "",
+    repository: str = "",
+    name: str = "",
+    why: str = "",
+    drop_when: str = "",
+    code_only: bool = False,
+    exclude: tuple[str, ...] = (),
+    offline: bool = False,
+) -> Outcome:
+    """Merge a pull request, a commit or a file into a tracked patch, and list it in the profile."""
+    from sparkwheels.patches import Conflict
+    from sparkwheels.patches.add import begin
+    from sparkwheels.project import Project
+
+    session = begin(
+        Project.open(profile, offline=offline),
+        source,
+        component=component,
+        repository=repository,
+        name=name,
+        why=why,
+        drop_when=drop_when,
+        code_only=code_only,
+        exclude=exclude,
+    )
+    try:
+        saved = _save(session)
+    except Conflict:
+        raise  # It stays open, for patches.edit.
+    except Failure:
+        session.discard()
+        raise
+    session.discard()
+    nothing = "The source has this change already, so nothing was added."
+    return saved or Outcome({"state": "already upstream"}, [nothing])
+
+
+@command(
+    "patches.edit",
+    patch="Its name, or a part of that.",
+    save="Write the edits back to the patch.",
+    discard="Forget the edits.",
+    new="Start an empty patch, named after these words.",
+    component="With --new: whose patch it is.",
+    to=TO,
+)
+def edit(
+    patch: str,
+    profile: str = DEFAULT_PROFILE,
+    save: bool = False,
+    discard: bool = False,
+    new: bool = False,
+    component: str = "",
+    to: str = "",
+    offline: bool = False,
+    remainder: tuple[str, ...] = (),
+) -> Outcome:
+    """Open the patched tree, for --save to write back. Or give a command to run after `--`."""
+    from sparkwheels.lock import move
+    from sparkwheels.patches import session as sessions
+    from sparkwheels.project import Project
+
+    if save + discard + bool(new or to or remainder) > 1:
+        raise BadInput("--save and --discard go with no other action", "Run one at a time.")
+    project = Project.open(profile, offline=offline)
+    if new:
+        component = move.choose(project, component)
+        session = sessions.new(project, component, patch)
+        session.open(
+            component, f"Why: {' '.join(patch.split())}\nDrop when: it is upstream.", to=to
+        )
+    elif (session := sessions.find(project, patch)).is_open:
+        if to:
+            raise BadInput(f"{session.name} is open already", "First --save or --discard it.")
+    elif save or discard:
+        raise BadInput(f"{session.name} is not open", f"Open it with `{session.command()}`.")
+    else:
+        session.open_tracked(to)
+    if discard:
+        session.discard()
+        return Outcome({"patch": session.name, "state": "discarded"}, ["The edits are forgotten."])
+    if remainder:
+        session.run(remainder)
+    if not (save or remainder):
+        tree, conflicts = session.bench.tree, session.bench.unresolved()
+        for path in conflicts:
+            console.warn(f"{path} has a conflict to settle")
+        console.say(f"Edit the files here, and then run `{session.command('--save')}`.")
+        data = {"patch": session.name, "state": "open", "tree": tree, "conflicts": conflicts}
+        return Outcome(data, [str(tree)])
+    if saved := _save(session):
+        return saved
+    raise Failure(
+        f"{session.name} would change nothing, so it was not saved",
+        "Edit on; or run this with --discard, and take the patch out of the profile.",
+    )
+
+
+@command("patches.check", component="Check only this component's patches.", to=TO)
+def check(
+    profile: str = DEFAULT_PROFILE,
+    component: str = "",
+    to: str = "",
+    platform: str = "",
+    offline: bool = False,
+) -> Outcome:
+    """Say of each patch whether it applies, is already upstream, or conflicts."""
+    from sparkwheels.lock import file, move
+    from sparkwheels.lock.model import Lock
+    from sparkwheels.patches import tracked
+    from sparkwheels.profile.edit import Edit
+    from sparkwheels.project import Project
+
+    project = Project.open(profile, platform=platform, offline=offline)
+    component = move.choose(project, component) if component or to else ""
+    lock = Lock() if to else file.read_nearest(project.workspace, project.name)
+    project = move.point(Edit.start(project), component, to).project if to else project
+    fates = [fate for found in tracked.fates(project, lock, component).values() for fate in found]
+    return Outcome(
+        {"patches": [fate.model_dump() for fate in fates]},
+        [fates_table(fates) if fates else "There are no patches."],
+        all(fate.state != "conflicts" for fate in fates),
+    )
+
+
+def fates_table(fates: "list[Fate]") -> "Table":
+    return console.table(["patch", "fate", ""], ((x.patch, x.state, x.detail) for x in fates))
+
+
+def _save(session: "Session") -> Outcome | None:
+    if not (saved := session.save()):
+        return None
+    patch, fates = saved
+    data = {"patch": patch.name, "state": "saved", "path": session.file, "files": patch.paths}
+    return Outcome(
+        data | {"patches": [fate.model_dump() for fate in fates]},
+        [f"Wrote {session.file}, which changes {', '.join(patch.paths)}.", fates_table(fates)],
+    )

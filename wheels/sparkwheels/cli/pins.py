@@ -1,0 +1,107 @@
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from sparkwheels import console
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.patches import fates_table
+from sparkwheels.errors import BadInput
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from sparkwheels.lock.difference import Change
+
+
+@command("pins.lock", locked="Change nothing, and fail if the lock is missing or stale.")
+def lock(
+    profile: str = DEFAULT_PROFILE,
+    locked: bool = False,
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+) -> Outcome:
+    """Resolve what the profile names to commits and hashes. No pin moves unless it must."""
+    from sparkwheels.lock import difference, file, refresh
+    from sparkwheels.lock.base import pin_base
+    from sparkwheels.project import Project
+
+    project = Project.open(profile, engine, platform, offline)
+    workspace = project.workspace
+    old = file.read_nearest(workspace, project.name)
+    new = refresh.current(project, locked=locked)
+    if not locked and (with_base := pin_base(project, new)) != new:
+        file.write(workspace.lock_to_write(project.name), new := with_base)
+    changes = difference.between(old, new)
+    pins = {name: difference.describe(pinned.pin) for name, pinned in new.pins()}
+    packages = {(pin.name, pin.version) for env in new.environments() for pin in env.packages}
+    path = workspace.lock_to_read(project.name)
+    table = _changes(changes) if old.components else console.table(["source", "pin"], pins.items())
+    return Outcome(
+        {"lock": path, "pins": pins, "changes": [change.model_dump() for change in changes]},
+        [table, f"Locked: sources {len(pins)}, dependencies {len(packages)}."],
+    )
+
+
+@command(
+    "pins.update",
+    component="Move only this one, and what must follow it (default: every pin).",
+    to='A branch, tag, commit or version, or "latest" for the newest release.',
+    dry_run="Show what would change, and write nothing.",
+)
+def update(
+    profile: str = DEFAULT_PROFILE,
+    component: str = "",
+    to: str = "",
+    dry_run: bool = False,
+    engine: str = "auto",
+    platform: str = "",
+) -> Outcome:
+    """Move pins, show the difference and each patch's fate, and change nothing on failure."""
+    from sparkwheels.lock.update import update
+    from sparkwheels.project import Project
+
+    done = update(Project.open(profile, engine, platform), component, to, save=not dry_run)
+    fates = [fate for found in done.fates.values() for fate in found]
+    for note in done.notes:
+        console.warn(note)
+    text = [_changes(done.changes), *(["", fates_table(fates)] if fates else [])]
+    return Outcome(
+        {
+            "changes": [change.model_dump() for change in done.changes],
+            "patches": [fate.model_dump() for fate in fates],
+            "notes": done.notes,
+            "written": not dry_run,
+        },
+        [*text, *(["Nothing was written."] if dry_run else [])],
+    )
+
+
+@command("pins.check", strict="Fail too if upstream has passed a source or the base image.")
+def check(profile: str = DEFAULT_PROFILE, strict: bool = False) -> Outcome:
+    """Say which pins upstream has lost or passed. Fails if one is lost, or cannot be checked."""
+    from sparkwheels.lock import file
+    from sparkwheels.lock.check import check
+    from sparkwheels.project import Project
+
+    project = Project.open(profile)
+    pinned = file.read_nearest(project.workspace, project.name)
+    if not pinned.components:
+        raise BadInput(f"{project.name} has no lock", f"Run pins.lock --profile {project.name}.")
+    findings = check(project.vault, pinned)
+    failed = [found for found in findings if found.state in ("lost", "unknown")]
+    # Some of a few hundred dependencies always have a newer release: that is no news.
+    shown = [f for f in findings if f.kind != "dependency" or f in failed or "yanked" in f.detail]
+    rows = [(f.name, f.pinned, f.state, "yes" if f.in_vault else "no", f.detail) for f in shown]
+    counts = Counter(found.state for found in findings if found.kind == "dependency")
+    summary = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+    table = console.table(["name", "pin", "upstream", "in the vault", ""], rows)
+    return Outcome(
+        {"pins": [found.model_dump() for found in findings]},
+        [table, f"Dependencies: {summary or 'none'}."],
+        not failed and not (strict and any(found.state == "passed" for found in shown)),
+    )
+
+
+def _changes(changes: "list[Change]") -> "RenderableType":
+    rows = ((change.name, change.old or "-", change.new or "-") for change in changes)
+    return console.table(["pin", "was", "is"], rows) if changes else "No pin has moved."

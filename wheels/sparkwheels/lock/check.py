@@ -1,0 +1,95 @@
+"""Asking upstream which of a lock's pins it has lost or passed. Nothing is changed."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Literal
+
+from packaging.version import Version
+
+from sparkwheels import console
+from sparkwheels.errors import Failure
+from sparkwheels.frozen import Frozen
+from sparkwheels.lock.difference import describe
+from sparkwheels.lock.model import Lock
+from sparkwheels.pins import GitPin, PackageFile, PackagePin, Pin
+from sparkwheels.sources import UpstreamState, Vault, registry
+from sparkwheels.sources.faults import Gone
+from sparkwheels.sources.repositories import release_version
+
+State = Literal["current", "passed", "lost", "unknown"]
+PARALLEL_QUESTIONS = 8
+
+
+class Finding(Frozen):
+    """`unknown`: upstream did not answer, which proves no loss."""
+
+    name: str
+    kind: Literal["source", "dependency", "base"]
+    pinned: str
+    state: State
+    detail: str = ""
+    in_vault: bool = False
+
+
+def check(vault: Vault, lock: Lock) -> list[Finding]:
+    packages = {(p.name, p.version): p for env in lock.environments() for p in env.packages}
+    bases = {pinned for images in lock.base.values() for pinned in images.values()}
+    questions = [partial(_pin, vault, name, "source", pinned.pin) for name, pinned in lock.pins()]
+    questions += [partial(_base, pinned) for pinned in sorted(bases)]
+    questions += [partial(_pin, vault, p.name, "dependency", p) for p in packages.values()]
+    with (
+        console.progress("Asking upstream", "pins"),
+        ThreadPoolExecutor(PARALLEL_QUESTIONS) as pool,
+    ):
+        return list(pool.map(lambda ask: ask(), questions))
+
+
+def _pin(vault: Vault, name: str, kind: Literal["source", "dependency"], pin: Pin) -> Finding:
+    if isinstance(pin, PackagePin):
+        state, detail = _answer(lambda: vault.package_state(pin))
+        files = (PackageFile(name=pin.name, filename=n, sha256=h) for n, h in pin.files.items())
+        kept = any(map(vault.has, files))
+    else:
+        ask = (
+            partial(_git, vault, pin) if isinstance(pin, GitPin) else partial(vault.url_state, pin)
+        )
+        (state, detail), kept = _answer(ask), vault.has(pin)
+    return Finding(
+        name=name, kind=kind, pinned=describe(pin), state=state, detail=detail, in_vault=kept
+    )
+
+
+def _git(vault: Vault, pin: GitPin) -> UpstreamState:
+    found, version = vault.upstream_state(pin), release_version(pin.ref)
+    if found.state != "current" or not version:
+        return found
+    tags = vault.repositories.releases(pin.url)
+    if later := [v for v in tags if v > Version(version) and not v.is_prerelease]:
+        return UpstreamState(state="moved", detail=f"{tags[max(later)]} is out")
+    return found
+
+
+def _base(pinned: str) -> Finding:
+    image, _, digest = pinned.partition("@")
+
+    def ask() -> UpstreamState:
+        try:
+            registry.digest(pinned)
+        except Gone:
+            return UpstreamState(state="lost", detail="its registry no longer has this digest")
+        if (now := registry.digest(image)) != digest:
+            return UpstreamState(state="moved", detail=f"the tag is now at {now}")
+        return UpstreamState(state="current")
+
+    state, detail = _answer(ask)
+    short = digest.rpartition(":")[2][:12]
+    return Finding(name=image, kind="base", pinned=short, state=state, detail=detail)
+
+
+def _answer(ask: Callable[[], UpstreamState]) -> tuple[State, str]:
+    try:
+        found = ask()
+    except Failure as failure:
+        return "unknown", failure.message
+    return "passed" if found.state == "moved" else found.state, found.detail

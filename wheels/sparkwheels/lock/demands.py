@@ -1,0 +1,65 @@
+"""What the rest of a profile asks of each component's version."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from sparkwheels import console, requirements
+from sparkwheels.errors import Failure, Unreachable
+from sparkwheels.lock.model import Component, Lock
+from sparkwheels.lock.refresh import overrides_of
+from sparkwheels.lock.resolve import SPARK, Request, resolve
+from sparkwheels.pins import PackagePin
+from sparkwheels.project import Project
+from sparkwheels.sources.tags import holds
+
+
+class Demand(NamedTuple):
+    versions: SpecifierSet
+    by: str
+
+
+def of_components(project: Project, components: Mapping[str, Component]) -> dict[str, Demand]:
+    """By component: as vLLM names the FlashInfer that it needs."""
+    makers = {component.name: name for name, component in components.items()}
+    found: dict[str, Demand] = {}
+    for component in components.values():
+        for line in requirements.override(component.requires, overrides_of(project)):
+            wanted, name = Requirement(line), makers.get(requirements.name_of(line))
+            # One that is built against the other follows it, and does not lead.
+            recipe = project.profile.components.get(makers[component.name])
+            leads = recipe is not None and name not in recipe.needs
+            if name and leads and wanted.specifier and holds(str(wanted.marker or ""), *SPARK):
+                so_far = found[name].versions if name in found else SpecifierSet()
+                found[name] = Demand(
+                    so_far & wanted.specifier, f"{component.name} {component.version}"
+                )
+    return found
+
+
+def of_dependencies(project: Project, lock: Lock, fixed: str) -> dict[str, Demand]:
+    """By component: as torch names the Triton that it needs. `fixed` is not asked about.
+
+    Locks leave our own packages out of the resolution, so this lets the resolver choose them.
+    """
+    free = {c.name: name for name, c in lock.components.items() if c.source and name != fixed}
+    pins = [pin for pin in lock.runtime.packages if holds(pin.marker, *SPARK)]
+    if not free or not pins:
+        return {}
+    excluded = [c.name for c in lock.components.values() if c.name not in free]
+    request = Request([f"{pin.name}=={pin.version}" for pin in pins], [*excluded, *lock.provided])
+    ours = [PackagePin(name=c.name, version=c.version, files={}) for c in lock.components.values()]
+    try:
+        chosen = resolve(project.vault, request, [*ours, *pins], [SPARK])
+    except Unreachable:
+        raise
+    except Failure:
+        console.warn(f"the index cannot tell what the dependencies ask of {', '.join(free)}")
+        return {}
+    return {
+        free[pin.name]: Demand(SpecifierSet(f"=={pin.version}"), "a dependency")
+        for pin in chosen
+        if pin.name in free
+    }

@@ -1,0 +1,59 @@
+"""Asking an image registry which digest a tag stands for, with no engine and no pull."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+
+import requests
+
+from sparkwheels.errors import Unreachable
+from sparkwheels.sources.faults import Gone
+
+ANSWER_SECONDS = 5
+# An index names an image for every CPU, so it is asked for first.
+ACCEPT = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+
+
+def digest(reference: str) -> str:
+    """The digest of a public image, such as ubuntu:24.04 or host/team/name:tag@sha256:..."""
+    url = manifest_url(reference)
+    try:
+        with requests.Session() as session:
+            session.headers["Accept"] = ", ".join(ACCEPT)
+            answer = _get(session, url)
+            asked = dict(re.findall(r'(\w+)="([^"]*)"', answer.headers.get("WWW-Authenticate", "")))
+            if answer.status_code == 401 and "realm" in asked:
+                granted = _get(session, asked.pop("realm"), asked).json()
+                token = granted.get("token") or granted.get("access_token")
+                session.headers["Authorization"] = f"Bearer {token}"
+                answer = _get(session, url)
+    except requests.RequestException:
+        raise Unreachable(f"{reference}: its registry cannot be reached") from None
+    if not answer.ok or b'"schemaVersion"' not in answer.content:
+        kind = Gone if answer.status_code == 404 else Unreachable
+        raise kind(f"{reference}: its registry gave no manifest ({answer.status_code})")
+    return f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
+
+
+def manifest_url(reference: str) -> str:
+    name, _, pinned = reference.partition("@")
+    name, tag = re.split(r":(?=[^/]*$)", name if re.search(r":[^/]*$", name) else f"{name}:latest")
+    host, _, path = name.partition("/")
+    if not path or not re.search(r"[.:]|^localhost$", host):
+        host, path = "docker.io", name
+    if host == "docker.io":
+        host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
+    # As in Docker, only a registry on this machine may go without TLS.
+    scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
+    return f"{scheme}://{host}/v2/{path}/manifests/{pinned or tag}"
+
+
+def _get(session: requests.Session, url: str, query: Mapping[str, str] = {}) -> requests.Response:
+    verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
+    return session.get(url, params=query, timeout=ANSWER_SECONDS, verify=verify)
