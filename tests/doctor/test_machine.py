@@ -30,7 +30,7 @@ def test_the_driver_is_held_against_the_release(driver, needed, status):
 
 def test_with_no_release_the_images_label_gives_the_driver():
     assert machine.driver(spark(), None).status == "skipped"
-    assert machine.driver(spark(image=image(**{DRIVER_LABEL: "595"})), None).status == "warning"
+    assert machine.driver(spark(image=image(**{DRIVER_LABEL: "595"})), None).status == "failed"
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def driver(node: Node, release: Release | None) -> Finding:
     if release:
         name, oldest, needed = release.id, release.driver, release.audit.get("driver_needed")
     elif labels.get(DRIVER_LABEL, "").isdigit():
-        name, oldest, needed = labels.get(RELEASE_LABEL, "unknown"), 0, int(labels[DRIVER_LABEL])
+        name, oldest, needed = labels.get(RELEASE_LABEL, "unknown"), int(labels[DRIVER_LABEL]), 0
     else:
         return Finding("skipped", f"{version}; there is no release to hold it against")
     if branch < oldest:
