@@ -118,6 +118,15 @@ def test_a_kernel_for_another_generation_is_not_the_family(tmp_path, generation,
     assert audit(built, policy=Policy(require=("nvfp4",))).ok == ok
 
 
+def test_xqa_is_known_by_the_name_that_nvcc_gives_a_static_kernel(tmp_path):
+    source = b"static __global__ void kernel_mha(int *x) {} void f() { kernel_mha<<<1, 1>>>(0); }"
+    code = made_by(
+        tool("nvcc"), "-fatbin", "-arch=sm_121a", "-o", "out", "a.cu", files={"a.cu": source}
+    )
+    built = wheel(tmp_path, {"demo/a.so": library(code)})
+    assert audit(built, policy=Policy(require=("flashinfer-xqa",))).ok
+
+
 def test_a_jit_cache_needs_a_module_with_kernels(tmp_path):
     def found(members, **more):
         return ids(audit(wheel(tmp_path, members, "flashinfer-jit-cache", **more)))

@@ -32,7 +32,7 @@ FAMILIES = {
     "flashinfer-norm": Family("FlashInfer norm", ("^_ZN10flashinfer", "RMSNormKernel")),
     "flashinfer-sampling": Family("FlashInfer sampling", ("SamplingFromProbKernel",)),
     "flashinfer-fp4-quant": Family("FlashInfer FP4 quantiser", ("quantize_with_block_size",)),
-    "flashinfer-xqa": Family("FlashInfer XQA", ("^kernel_mha$",)),
+    "flashinfer-xqa": Family("FlashInfer XQA", ("^kernel_mha$|_ZL?10kernel_mha",)),
 }
 
 _GUARD = re.compile(r"enable_sm(\d+)_to_sm(\d+)")

@@ -10,7 +10,7 @@ from sparkwheels.errors import BadInput
     profile=f"Whose release and policy (default: {DEFAULT_PROFILE}; with --wheel, none).",
 )
 def audit(
-    wheel: list[str] = [],  # noqa: B006
+    wheel: tuple[str, ...] = (),
     arch: str = "",
     driver: str = "",
     profile: str = "",
