@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 from sparkwheels.errors import BadInput
 
@@ -19,14 +20,15 @@ ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 PASTED_ESCAPE = re.compile(
     r"(?:\^\[|[\u241b\ufffd]|\\x1b|\\033|\\u001b)\[[0-9;]*[mK]|\[\d[\d;]*m(?:\[K)?|\[m\[K"
 )
+MAY_HAVE_ESCAPE = re.compile(r"\[[0-9;]*[mK]")  # Far quicker to rule out.
 TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 PREFIX = re.compile(
-    r"""(?:\s*(?:
+    r"""(?:\s*+(?:
         \#\d+\ \d+\.\d+\  | =>\ =>\ \# | \d+\.\d+\  # BuildKit
       | \([\w.: -]*pid=\d+[^)]*\)                   # Ray, and vLLM's processes
       | \[rank\d+\]:                                # torch.distributed
       | \d{4}-\d\d-\d\dT[\d:.]+Z                    # docker logs --timestamps
-      | [\w.-]+\ +\|\  | >\                         # Compose, and a quotation
+      | [\w.-]++\ +\|\  | >\                         # Compose, and a quotation
       | (?P<vllm>[A-Z]{4,8})\ \d\d-\d\d\ [\d:.]+\ \[?[\w./]+:\d+\]
       | \d{4}-\d\d-\d\d\ [\d:,]+\ -\ (?P<flashinfer>[A-Z]{4,8})\ -
     ))*""",
@@ -34,8 +36,7 @@ PREFIX = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     text: str  # Without colours, prefixes or typographic quotes.
     level: str  # Where a logger gave one.
     start: int
@@ -57,7 +58,8 @@ class Block:
             start = max(start, self.text.rfind(mark, start, position) + 1)
             if (found := self.text.find(mark, position, end)) >= 0:
                 end = found
-        text = PASTED_ESCAPE.sub("", self.text[start:end])
+        text = self.text[start:end]
+        text = PASTED_ESCAPE.sub("", text) if MAY_HAVE_ESCAPE.search(text) else text
         text = text if text.isascii() else text.translate(TYPOGRAPHY)
         prefix = PREFIX.match(text)
         assert prefix
