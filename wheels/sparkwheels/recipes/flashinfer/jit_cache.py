@@ -93,7 +93,10 @@ class JitCache(Recipe):
         archs = [arch.sm.replace("_", "") for arch in job.archs]
         members[f"{PACKAGE}/__init__.py"] = Path(__file__).with_name("shim.py").read_bytes()
         members[f"{PACKAGE}/build.json"] = json.dumps([job.target.version, archs]).encode()
-        return Draft(members, f"{len(modules)} module{'s' * (len(modules) != 1)} compiled here")
+        lacking = ", ".join(json.loads((job.root / "modules.json").read_text())["lacking"])
+        notes = [f"left to run-time JIT, for lack of flashinfer-cubin's headers: {lacking}"]
+        origin = f"{len(modules)} module{'s' * (len(modules) != 1)} compiled here"
+        return Draft(members, origin, notes if lacking else [])
 
     def list_modules(self, job: "Job") -> list[Module]:
         """Have FlashInfer write the chosen modules' build files. The longest comes first."""
@@ -106,7 +109,7 @@ class JitCache(Recipe):
         sandbox.run(label, "python", "-P", script, sandbox.path(), chosen)
         listing = json.loads((job.root / "modules.json").read_text())
         for pattern in (word for word in self.modules if not word.startswith("@")):
-            if not any(fnmatchcase(name, pattern) for name in listing["all"]):
+            if not any(fnmatchcase(name, pattern) for name in listing["all"] + listing["lacking"]):
                 message = f"{job.project.file}: FlashInfer has no module like {pattern!r}"
                 raise BadInput(
                     message, f"{suggest(pattern, listing['all']):.200} {job.log} lists all."
@@ -145,6 +148,7 @@ def _sandbox(job: "Job") -> Sandbox:
     env = {
         "FLASHINFER_CUDA_ARCH_LIST": " ".join(map(str, job.archs)),
         "FLASHINFER_CXX_LAUNCHER": LAUNCHER,
+        "FLASHINFER_NO_DOWNLOAD": "1",
         "FLASHINFER_NVCC_LAUNCHER": LAUNCHER,
     }
     return job.sandbox.adding(env)

@@ -3,20 +3,43 @@
 import hashlib
 import inspect
 import json
+import re
 import sys
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from flashinfer import aot
 from flashinfer.jit import env
 
 
+def tolerate_missing_headers(lacking: set[str]) -> None:
+    """A few modules include headers from the cubin server. One of them must not stop the rest."""
+
+    def tolerant(name: str, generate: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return generate(*args, **kwargs)
+            except RuntimeError as error:
+                if "FLASHINFER_NO_DOWNLOAD" not in str(error):
+                    raise
+                lacking.add(name)
+                return SimpleNamespace(name="")
+
+        return call
+
+    for attribute, value in list(vars(aot).items()):
+        if match := re.fullmatch(r"gen_(\w+)_module", attribute):
+            setattr(aot, attribute, tolerant(match[1], value))
+
+
 def all_specs() -> dict[str, Any]:
     config = aot.get_default_config() | {"sm_capabilities": aot.detect_sm_capabilities()}
     parameters = inspect.signature(aot.gen_all_modules).parameters
     listed = aot.gen_all_modules(*(config[name.rstrip("_")] for name in parameters))
-    specs = {spec.name: spec for spec in listed}
+    specs = {spec.name: spec for spec in listed if spec.name}
     # On any sm_12x the runtime asks for the family's quantiser, and never for the GPU's own.
     if hasattr(aot, "gen_fp4_quantization_sm120f_module"):
         for unused in ("fp4_quantization_120", "fp4_quantization_121"):
@@ -45,14 +68,17 @@ def digest(spec: Any, root: str) -> str:
 
 
 def main(root: str, patterns: str) -> None:
-    wanted, unwanted = json.loads(patterns)
+    def is_wanted(name: str) -> bool:
+        wanted, unwanted = (any(fnmatchcase(name, p) for p in ps) for ps in json.loads(patterns))
+        return wanted and not unwanted
+
+    lacking: set[str] = set()
+    tolerate_missing_headers(lacking)
     specs = all_specs()
     print("FlashInfer's modules:", *sorted(specs), sep="\n  ")
     chosen = []
     for name, spec in specs.items():
-        if any(fnmatchcase(name, p) for p in wanted) and not any(
-            fnmatchcase(name, p) for p in unwanted
-        ):
+        if is_wanted(name):
             spec.write_ninja()
             outputs = (
                 line.split()[1]
@@ -68,7 +94,8 @@ def main(root: str, patterns: str) -> None:
                     "digest": digest(spec, root),
                 }
             )
-    Path(root, "modules.json").write_text(json.dumps({"all": list(specs), "chosen": chosen}))
+    listing = {"all": list(specs), "chosen": chosen, "lacking": sorted(filter(is_wanted, lacking))}
+    Path(root, "modules.json").write_text(json.dumps(listing))
 
 
 if __name__ == "__main__":
