@@ -1,5 +1,6 @@
 """Where state lives: everything is under SPARKWHEELS_HOME."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from sparkwheels import console
+from sparkwheels.errors import Failure
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,17 @@ class Home:
     @property
     def logs(self) -> Path:
         return self.root / "logs"
+
+    @contextmanager
+    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+        """Builds and tests share the home. Pruning must have it `alone`."""
+        (self.root / "run").mkdir(parents=True, exist_ok=True)
+        with (self.root / "run/in-use.lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            except BlockingIOError:
+                raise Failure("a build or a test is running", "Wait for it to end.") from None
+            yield
 
     @contextmanager
     def exclusive(self, name: str, doing: str) -> Iterator[None]:

@@ -38,6 +38,11 @@ class Run:
 
 
 def run(project: Project, request: Request) -> Run:
+    with project.home.in_use():
+        return _run(project, request)
+
+
+def _run(project: Project, request: Request) -> Run:
     seconds: dict[str, float] = {}
 
     @contextmanager
@@ -81,7 +86,7 @@ def _gather(
     results = {name: found for name in targets if (found := store.find(home, targets[name]))}
     if len(results) < len(targets) and index.is_remote():
         with index.connect(home) as client:
-            for name in targets.keys() - results.keys():
+            for name in [name for name in targets if name not in results]:
                 if fetched := publish.fetch(home, client, targets[name], project.cpu):
                     results[name] = fetched
     wanted = {name for last in request.only or targets for name in project.profile.closure(last)}
@@ -90,6 +95,7 @@ def _gather(
 
         if len(results) + len(missing) == len(targets):  # Smoke will need these, hours from now.
             project.vault.fetch_all(environments.wheels_for(project, lock.runtime.packages))
+        index.claim(home, project.name, [target.locked.name for target in targets.values()])
         if not (request.locked or project.one_off):
             _pin_base_on_first_use(project, lock)
         results = (request.builder or build_all)(project, missing, results, request.budget)

@@ -97,3 +97,26 @@ def plan(
     return Outcome(
         {"wheels": rows}, [console.table(("component", "version", "action", "why"), cells)]
     )
+
+
+@command(
+    "wheels.prune",
+    keep="Releases to keep of each profile, besides the promoted one (default: 3).",
+    days="Keep other wheels and caches used this recently (default: 14). 0 empties ccache too.",
+    dry_run="Only say what would go.",
+)
+def prune(keep: str = "3", days: str = "14", dry_run: bool = False) -> Outcome:
+    """Free disk: old releases, their wheels and images, and stale caches."""
+    from sparkwheels import console
+    from sparkwheels.home import Home
+    from sparkwheels.prune import prune
+
+    if not (keep.isdecimal() and days.isdecimal()):
+        raise BadInput("--keep and --days take whole numbers", "For example: --keep 3 --days 14.")
+    done = prune(Home.find(), int(keep), int(days), dry_run)
+    total = sum(done.sizes.values())
+    lines = [*(f"release {name}" for name in done.releases), *(f"image {t}" for t in done.images)]
+    lines += [f"{console.size(size):>9}  {path}" for path, size in done.sizes.items() if size >> 20]
+    verb = "Would free" if dry_run else "Freed"
+    data = {"dry_run": dry_run, "bytes": total, "releases": done.releases, "images": done.images}
+    return Outcome(data | {"paths": list(done.sizes)}, [*lines, f"{verb} {console.size(total)}."])

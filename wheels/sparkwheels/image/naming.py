@@ -4,6 +4,7 @@ RELEASE_LABEL = "sparkwheels.release"
 PROFILE_LABEL = "sparkwheels.profile"
 DRIVER_LABEL = "sparkwheels.driver"
 PINS_LABEL = "sparkwheels.pins"
+LAYER_LABEL = "sparkwheels.layer"  # On a runtime image, and on each layer under it.
 COMMUNITY_TAG = "vllm-node"  # What launch scripts for Sparks expect.
 
 

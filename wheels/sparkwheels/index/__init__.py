@@ -1,7 +1,7 @@
 """The pipeline's side of the index. Importing this loads no HTTP library and starts nothing."""
 
 from sparkwheels.index.address import is_remote
-from sparkwheels.index.catalogue import Pruned, find_release, promoted, prune, smoke_depth
+from sparkwheels.index.catalogue import Pruned, claim, find_release, promoted, prune, smoke_depth
 from sparkwheels.index.client import Found, Index, NameTaken
 from sparkwheels.index.connection import connect
 from sparkwheels.index.hosts import install_line, serving_hint
@@ -11,6 +11,7 @@ __all__ = [
     "Index",
     "NameTaken",
     "Pruned",
+    "claim",
     "connect",
     "find_release",
     "install_line",

@@ -30,6 +30,17 @@ def reading(home: Home) -> Iterator[Store | Index]:
         yield Index(address.remote()) if address.is_remote() else Store(home.index)
 
 
+def claim(home: Home, profile: str, names: list[str]) -> None:
+    """Keep these names from being redirected upstream, also while they are being built."""
+    from sparkindex import releases
+
+    with reading(home) as index:
+        if isinstance(index, Index):
+            index.claim(profile, names)
+        else:
+            releases.claim(index, profile, names)
+
+
 def promoted(home: Home, profile: str, cpu: str) -> Release | None:
     with reading(home) as index:
         manifest = index.promoted(profile, cpu)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +14,18 @@ from sparkwheels.engines import Sandbox
 from sparkwheels.engines.base import INSIDE
 from sparkwheels.errors import Failure
 from sparkwheels.index import Index
+from sparkwheels.pins import PackageFile
 from sparkwheels.project import Project
 from sparkwheels.release import METAPACKAGE, Release, Wheel
 
 IN_PROGRESS = "installing"
 
 
-def hashed(wheels: list[Wheel]) -> str:
-    return "".join(f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in wheels)
+def hashed(wheels: Iterable[PackageFile | Wheel]) -> str:
+    """A requirements file that only these very files satisfy."""
+    return "".join(
+        f"{w.name}=={w.filename.split('-')[1]} --hash=sha256:{w.sha256}\n" for w in wheels
+    )
 
 
 def grant_access(index: Index, release: Release, folder: Path, view: str) -> dict[str, str]:
@@ -49,7 +53,7 @@ def installed(project: Project, index: Index, release: Release, log: Path) -> It
             files.remove(path)
             path = environments.obtain(project, wheels, log, purpose)
         (path / IN_PROGRESS).mkdir()
-        (path / IN_PROGRESS / "ours.txt").write_text(hashed(list(release.wheels)))
+        (path / IN_PROGRESS / "ours.txt").write_text(hashed(release.wheels))
         shop = replace(environments.workshop(project, log), network=True)
         view = shop.path(f"{path.name}/{IN_PROGRESS}")
         shop = shop.adding(grant_access(index, release, path / IN_PROGRESS, view))

@@ -1,0 +1,90 @@
+import re
+from typing import TYPE_CHECKING
+
+from sparkwheels import console
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.errors import BadInput
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from sparkwheels.smoke import checks
+
+
+def _table(outcomes: "list[checks.Outcome]") -> "Table":
+    rows = [(o.component, o.check, "passed" if o.passed else "skipped", o.detail) for o in outcomes]
+    return console.table(("component", "check", "result", ""), rows)
+
+
+@command("image.build", tag="One more tag for it.")
+def build(
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    tag: str = "",
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+) -> Outcome:
+    """Make a runtime image of a release, smoke it, and tag it."""
+    from sparkwheels import index
+    from sparkwheels.image.build import build, usual_tags
+    from sparkwheels.project import Project
+
+    if not re.fullmatch(r"([a-z0-9][a-z0-9_.:/-]*(:\w[\w.-]*)?)?", tag):
+        raise BadInput(f"{tag!r} is not an image's name", "Write it like vllm-node:latest.")
+    project = Project.open(profile, engine, platform, offline)
+    chosen = index.find_release(project.home, project.name, project.cpu, release)
+    tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
+    image = build(project, chosen, tags)
+    data = {"release": chosen.id, "engine": image.program, "tags": image.tags, "size": image.size}
+    return Outcome(
+        data | {"checks": [outcome.model_dump() for outcome in image.outcomes]},
+        [
+            *([_table(image.outcomes), ""] if image.outcomes else []),
+            f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:",
+            *(f"  {name}" for name in image.tags),
+        ],
+    )
+
+
+@command(
+    "wheels.smoke",
+    image="Test it in its runtime image, which is built if need be.",
+    model="Serve this model (a directory, or one in the Hugging Face cache), not a dummy.",
+    timeout="Seconds for each check (default: its own).",
+    promote="Promote the release if it passes.",
+)
+def smoke(
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+    image: bool = False,
+    model: str = "",
+    timeout: str = "0",
+    promote: bool = False,
+    remainder: tuple[str, ...] = (),
+) -> Outcome:
+    """Test a release as deeply as this machine allows. Words after `--` go to `vllm serve`."""
+    from sparkwheels import index
+    from sparkwheels.image.build import build
+    from sparkwheels.project import Project
+    from sparkwheels.smoke import checks, run
+
+    if not timeout.isdecimal():
+        raise BadInput(f"--timeout is {timeout!r}", "Give a whole number of seconds.")
+    project = Project.open(profile, engine, platform, offline)
+    chosen = index.find_release(project.home, project.name, project.cpu, release)
+    scope = checks.Scope(slow=True, gpu=True, model=model, flags=remainder, seconds=int(timeout))
+    with project.home.in_use(), index.connect(project.home, project.vault.upstream) as client:
+        if image:
+            outcomes = build(project, chosen, [], scope).outcomes
+        else:
+            outcomes = run.in_builder(project, client, chosen, scope)
+        if promote:
+            client.promote(chosen)
+    depth = checks.depth_passed(outcomes)
+    verdict = f"Release {chosen.id} passed to depth {depth!r}{', and is live' * promote}."
+    data = {"release": chosen.id, "depth": depth, "checks": [o.model_dump() for o in outcomes]}
+    return Outcome(data, [_table(outcomes), "", verdict])

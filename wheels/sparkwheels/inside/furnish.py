@@ -1,0 +1,46 @@
+"""Runs as root in a new image layer: install packages by hash, and put files in place."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+VENV = Path("/opt/venv")
+CUDA_HOME = Path("/opt/cuda")
+INSTALL = ("uv", "pip", "install", "--no-deps", "--no-cache", f"--python={VENV}")
+
+
+def run(*argv: str | Path) -> str:
+    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True)
+    return sys.exit(done.returncode) if done.returncode else done.stdout.strip()
+
+
+def main() -> None:
+    order = json.loads((HERE / "order.json").read_text())
+    os.environ.update(order["access"])
+    for place, name in order["files"].items():
+        Path(place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(HERE / name, place)
+        Path(place).chmod(0o755 if os.access(place, os.X_OK) else 0o644)
+    if order["uninstall"]:
+        run("uv", "pip", "uninstall", "--system", "--break-system-packages", *order["uninstall"])
+    if not VENV.exists():
+        inherit = ["--system-site-packages"] if order["inherit"] else []
+        run("uv", "venv", "--no-cache", f"--python={sys.executable}", *inherit, VENV)
+    if (hashed := HERE / "requirements.txt").stat().st_size:
+        run(*INSTALL, "--require-hashes", f"--requirements={hashed}")
+    if loose := [*order["unhashed"], *HERE.glob("*.whl")]:
+        run(*INSTALL, *loose)
+    [site] = VENV.glob("lib/*/site-packages")
+    for pattern in order["remove"]:
+        for path in list(site.glob(pattern)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if order["toolkit"]:
+        CUDA_HOME.symlink_to(run(VENV / "bin/python", "-B", HERE / "cuda_home.py"))
+
+
+if __name__ == "__main__":
+    main()
