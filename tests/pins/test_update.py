@@ -3,6 +3,7 @@
 import pytest
 
 from gitserver import read_files
+from packageserver import wheel
 
 # The shape of the real stack: an engine names its kernels, and through torch its compiler.
 STACK = """# Our stack.
@@ -55,6 +56,14 @@ def test_update_takes_along_what_must_follow_and_nothing_else_and_comes_back(sta
     stack.run("pins.lock", "--locked")
     stack.run("pins.update", "--component=engine", "--to=2.0")
     assert read_files(stack.root) == before
+
+
+def test_a_package_keeps_its_version_for_each_python(stack):
+    stack.index.add("web", "web-2-py3-none-any.whl", wheel("web", "2"), requires_python=">=3.12")
+    stack.run("pins.lock")
+    assert "web==1 ; python_version == '3.11'" in stack.lock["runtime"]["packages"]
+    stack.index.add_wheel("web", "1.5")
+    assert "web" not in moves(stack.run("pins.update", "--component=engine", "--to=1.0"))
 
 
 def test_a_failed_update_changes_nothing(stack):

@@ -15,6 +15,7 @@ from sparkwheels.errors import Failure, Unreachable
 from sparkwheels.frozen import fingerprint
 from sparkwheels.pins import PackagePin
 from sparkwheels.sources import Vault, public
+from sparkwheels.sources.tags import holds
 from sparkwheels.target import PLATFORMS, PYTHONS, Cpu
 
 Target = tuple[Cpu, str]
@@ -50,11 +51,19 @@ def resolve(
     for pin in preferred:
         known.setdefault(f"{pin.name}=={pin.version}", pin)
     first = SPARK if SPARK in targets else targets[0]
-    chosen = {first: _compile(vault, request, first, list(known))}
+
+    def used_on(target: Target) -> list[str]:
+        return [line for line, pin in known.items() if holds(pin.marker, *target)]
+
+    def follow(target: Target) -> list[str]:
+        apart = [line for line in used_on(target) if not holds(known[line].marker, *first)]
+        return _compile(vault, request, target, [*apart, *chosen[first], *known])
+
+    chosen = {first: _compile(vault, request, first, [*used_on(first), *known])}
     with ThreadPoolExecutor(8) as pool:
         # The others follow the Spark's choices, so that versions differ only where they must.
         others = [target for target in targets if target != first]
-        results = pool.map(lambda t: _compile(vault, request, t, [*chosen[first], *known]), others)
+        results = pool.map(follow, others)
         users: dict[str, set[Target]] = defaultdict(set)
         for target, lines in (chosen | dict(zip(others, results, strict=True))).items():
             for line in lines:
