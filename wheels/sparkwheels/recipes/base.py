@@ -73,6 +73,16 @@ class Draft:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A piece of a wheel that any machine can build alone, for `build` to find kept."""
+
+    name: str
+    kept: Path  # From `Job.part`, so its name is its key.
+    costs: Sequence[tuple[int, float]]  # Each file's memory and seconds, as estimated.
+    build: "Callable[[Job], None]"
+
+
+@dataclass(frozen=True)
 class Check:
     """A function of a script, called in a process of its own where the release is installed."""
 
@@ -190,6 +200,10 @@ class Recipe(Frozen):
 
     def fetch(self, job: "Job") -> None:
         """Get what the lock pins only indirectly. No later step has a network."""
+
+    def parts(self, job: "Job") -> Sequence[Part]:
+        """Its independent parts, longest first. Asking again in the same root must be quick."""
+        return ()
 
     @abstractmethod
     def build(self, job: "Job") -> Draft: ...

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +15,7 @@ from sparkwheels.engines import Sandbox
 from sparkwheels.errors import BadInput, suggest
 from sparkwheels.frozen import fingerprint
 from sparkwheels.inside import gate
-from sparkwheels.recipes.base import Check, Draft, Facts, Recipe, Survey
+from sparkwheels.recipes.base import Check, Draft, Facts, Part, Recipe, Survey
 from sparkwheels.recipes.flashinfer import python
 from sparkwheels.recipes.flashinfer.sets import SETS, expand
 
@@ -40,8 +41,7 @@ class Module:
     library: str
     objects: Sequence[str]
     kept: Path
-    memory: int  # Of its hungriest file.
-    seconds: float  # Of its longest.
+    costs: Sequence[tuple[int, float]]  # Each object's memory and seconds.
 
 
 class JitCache(Recipe):
@@ -98,15 +98,22 @@ class JitCache(Recipe):
         origin = f"{len(modules)} module{'s' * (len(modules) != 1)} compiled here"
         return Draft(members, origin, notes if lacking else [])
 
+    def parts(self, job: "Job") -> list[Part]:
+        return [
+            Part(m.name, m.kept, m.costs, partial(self.compile_modules, modules=[m]))
+            for m in self.list_modules(job)
+        ]
+
     def list_modules(self, job: "Job") -> list[Module]:
         """Have FlashInfer write the chosen modules' build files. The longest comes first."""
         from sparkwheels.build.usage import known_costs
 
-        sandbox = _sandbox(job)
-        script = sandbox.script(Path(__file__).with_name("list_modules.py"))
-        chosen = json.dumps([expand(self.modules), expand(self.without)])
-        label = f"{job.target.component}: listing modules"
-        sandbox.run(label, "python", "-P", script, sandbox.path(), chosen)
+        if not (job.root / "modules.json").exists():
+            sandbox = _sandbox(job)
+            script = sandbox.script(Path(__file__).with_name("list_modules.py"))
+            chosen = json.dumps([expand(self.modules), expand(self.without)])
+            label = f"{job.target.component}: listing modules"
+            sandbox.run(label, "python", "-P", script, sandbox.path(), chosen)
         listing = json.loads((job.root / "modules.json").read_text())
         for pattern in (word for word in self.modules if not word.startswith("@")):
             if not any(fnmatchcase(name, pattern) for name in listing["all"] + listing["lacking"]):
@@ -118,9 +125,8 @@ class JitCache(Recipe):
         for found in listing["chosen"]:
             kept = job.part("flashinfer", [self.revision, native, found.pop("digest")])
             costs = [gate.estimate(path, known, list(COSTS)) for path in found["objects"]]
-            memory, seconds = map(max, zip(*costs, strict=True))
-            modules.append(Module(**found, kept=kept, memory=memory, seconds=seconds))
-        return sorted(modules, key=lambda module: (-module.seconds, module.name))
+            modules.append(Module(**found, kept=kept, costs=costs))
+        return sorted(modules, key=lambda m: (-max(seconds for _, seconds in m.costs), m.name))
 
     def compile_modules(self, job: "Job", modules: Sequence[Module]) -> None:
         """One ninja for all, so that no core waits for a module's last file."""
