@@ -13,7 +13,10 @@ RECIPES = {
     "vllm-release": "vllm.release.VllmRelease",
     "flashinfer": "flashinfer.python.FlashInfer",
     "flashinfer-jit-cache": "flashinfer.jit_cache.JitCache",
+    "flashinfer-cubin": "flashinfer.cubin.Cubin",
+    "triton": "triton.source.Triton",
     "triton-release": "triton.release.TritonRelease",
+    "triton-kernels": "triton.kernels.TritonKernels",
 }
 
 
