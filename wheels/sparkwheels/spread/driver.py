@@ -1,0 +1,184 @@
+"""Turns targets into tasks, each with its needs, and hands Ray those that can start."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from sparkwheels import console, files, index, publish
+from sparkwheels.build import run, store, usage
+from sparkwheels.build.store import Result
+from sparkwheels.build.usage import Usage
+from sparkwheels.errors import BadInput, Failure
+from sparkwheels.home import Home
+from sparkwheels.index import address, daemon
+from sparkwheels.plan import Target
+from sparkwheels.project import Project
+from sparkwheels.recipes.base import Recipe
+from sparkwheels.spread.cluster import Cluster, connected
+from sparkwheels.spread.depot import Depot
+from sparkwheels.spread.jobs import RunJob
+from sparkwheels.spread.needs import LIGHT, needs_of
+from sparkwheels.spread.worker import Offer, Order, Worker
+
+
+def build_all(
+    head: tuple[str, int], project: Project, targets: Sequence[Target], ready: Mapping[str, Result]
+) -> dict[str, Result]:
+    depot = Depot(shared := _shared_index(project.home), project.home)
+    results = dict(ready)
+    for target in targets:  # Workers may have finished it for a run that was cut short.
+        if fetched := publish.fetch(project.home, depot, target, project.cpu):
+            results[target.component] = fetched
+    if missing := [target for target in targets if target.component not in results]:
+        with connected(*head):
+            cluster = Cluster(_order(project, shared, missing, results))
+            results |= asyncio.run(_Driver(project, depot, cluster, results).build())
+    return results
+
+
+def _shared_index(home: Home) -> address.Address:
+    if index.is_remote():
+        return address.remote()
+    if (server := daemon.running(home)) and server.options.is_shared:
+        return address.Address(server.options.public_url, server.token)
+    raise BadInput(
+        "--ray needs an index that the workers can reach",
+        "Run `sparkwheels index.up --host ADDRESS` here, with this host's address in the cluster, "
+        f"or set {address.URL_VARIABLE}.",
+    )
+
+
+def _order(
+    project: Project,
+    shared: address.Address,
+    targets: Sequence[Target],
+    ready: Mapping[str, Result],
+) -> Order:
+    """Fetch and patch everything here first, so that no fault waits for a worker to find it."""
+    name = f"{os.urandom(4).hex()}-ray"
+    project.vault.asked.clear()
+    try:
+        run.prepare(project, [RunJob(project, target, LIGHT, {}, name) for target in targets])
+    finally:
+        files.remove(project.home.work / name)
+    return Order(
+        run=name,
+        version=version("sparkwheels"),
+        index=shared,
+        name=project.name,
+        profile=project.profile,
+        patches=project.patches,
+        cpu=project.cpu,
+        engine=project.engine_choice,
+        base=replace(project).base,  # Read again: this run may have pinned it.
+        python=project.engine.toolchain.python,
+        offline=project.offline,
+        targets={target.component: target for target in targets},
+        wheels={component: (r.wheel.name, r.wheel.key) for component, r in ready.items()}
+        | {target.component: (target.locked.name, target.key) for target in targets},
+        sources=[source for source in project.vault.asked if not isinstance(source, Path)],
+        costs=usage.known_costs(project.home),
+    )
+
+
+@dataclass
+class _Driver:
+    project: Project
+    depot: Depot
+    cluster: Cluster
+    ready: Mapping[str, Result]
+    builds: "dict[str, asyncio.Task[Result]]" = field(default_factory=dict)
+
+    async def build(self) -> dict[str, Result]:
+        await self._supply()
+        targets = self.cluster.order.targets.values()
+        # Those that want a whole node ask first, while there are whole nodes to be had.
+        for target in sorted(targets, key=lambda target: not _takes_a_node(target.recipe)):
+            self.builds[target.component] = asyncio.create_task(self._component(target))
+        watch = asyncio.create_task(self.cluster.watch())
+        for ended in asyncio.as_completed([watch, *self.builds.values()]):
+            await ended
+            if all(build.done() for build in self.builds.values()):
+                break
+        results = {component: build.result() for component, build in self.builds.items()}
+        await self.cluster.everywhere(Worker.tidy)
+        return results
+
+    async def _supply(self) -> None:
+        """Examine the nodes, and put what any of them lacks into the index."""
+        cluster, order = self.cluster, self.cluster.order
+        with console.progress("Examining the nodes"):
+            await cluster.keep_only_our_cpu()
+            answers = await cluster.everywhere(Worker.examine)
+        for node_id, node in cluster.nodes.items():
+            budget = replace(node.budget, memory=min(node.budget.memory, answers[node_id][0]))
+            cluster.nodes[node_id] = replace(node, budget=budget)
+            console.say(f"Node {node.address}: {budget.jobs} CPU, {console.size(budget.memory)}")
+        lacking = {source for _, sources in answers.values() for source in sources}
+        with console.progress("Putting inputs into the index") as report:
+            for done, source in enumerate(lacking):
+                report(done, len(lacking))
+                self.depot.send_source(self.project.vault, source)
+            for component, target in order.targets.items():
+                if isinstance(target.source, Path):
+                    self.depot.send_tree(f"{order.run} {target.key}", target.source)
+                for need in self.ready.keys() & order.profile.closure(component):
+                    self.depot.put(self.ready[need].path)
+
+    async def _component(self, target: Target) -> Result:
+        home, name = self.project.home, target.component
+        for need in self.builds.keys() & target.recipe.needs:
+            await self.builds[need]
+        start = time.monotonic()
+        used = await self._parts(name) if _has_parts(target.recipe) else Usage()
+        needs = self.cluster.smallest if _takes_a_node(target.recipe) else LIGHT
+        with console.progress(f"{name}: building"):
+            built = await self.cluster.anywhere(needs, Worker.build, name)
+        usage.learn(home, built.usage)
+        result = store.find(home, target) or publish.fetch(
+            home, self.depot, target, self.project.cpu
+        )
+        if result is None:
+            raise Failure(f"the index at {self.depot.url} no longer has {name}", "Run this again.")
+        action = (
+            "fetched" if (built.action, result.action) == ("cached", "fetched") else built.action
+        )
+        console.say(f"{name}: {action}")
+        seconds = time.monotonic() - start
+        return replace(result, action=action, seconds=seconds, usage=used + built.usage)
+
+    async def _parts(self, component: str) -> Usage:
+        """Have every part in the index. Each node lists them once, and all do so at one time."""
+        with console.progress(f"{component}: listing parts"):
+            offers, *_ = (await self.cluster.everywhere(Worker.list_parts, component)).values()
+        for offer in offers:
+            if (kept := self.project.home.parts / offer.key).exists():
+                self.depot.send(offer.key, kept)
+        missing = [offer for offer in offers if not self.depot.parcel(offer.key)]
+        if len(missing) < len(offers):
+            console.say(f"{component}: {len(offers) - len(missing)} parts are kept")
+        total = Usage()
+        with console.progress(f"{component}: compiling", "parts") as report:
+            tasks = [asyncio.create_task(self._part(component, offer)) for offer in missing]
+            for done, ended in enumerate(asyncio.as_completed(tasks), 1):
+                total += await ended
+                report(done, len(tasks))
+        return total
+
+    async def _part(self, component: str, offer: Offer) -> Usage:
+        needs = needs_of(offer.costs, self.cluster.smallest)
+        used = await self.cluster.anywhere(needs, Worker.build_part, component, offer)
+        usage.learn(self.project.home, used)
+        return used
+
+
+def _has_parts(recipe: Recipe) -> bool:
+    return type(recipe).parts is not Recipe.parts
+
+
+def _takes_a_node(recipe: Recipe) -> bool:
+    return recipe.compiles and not _has_parts(recipe)
