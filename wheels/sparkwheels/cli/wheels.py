@@ -10,6 +10,7 @@ from sparkwheels.errors import BadInput
 BUILD_HELP = {
     "jobs": "The most compilers at once (default: one for each core).",
     "memory": "The most memory for them, like 64G (default: what is free, less a reserve).",
+    "ray": "Build on the Ray cluster whose head is at this HOST:PORT.",
     "locked": "Fail if the lock is stale, and never write it.",
     "promote": "With --no-promote, stage the release and stop.",
     "component": "The component to build, or to take from another source.",
@@ -32,17 +33,21 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         promote: bool = True,
         jobs: str = "",
         memory: str = "",
+        ray: str = "",
         component: str = default,
         git: str = "",
         ref: str = "",
         path: str = "",
         sdist: str = "",
     ) -> Outcome:
-        from sparkwheels import pipeline, summary
+        from sparkwheels import pipeline, spread, summary
         from sparkwheels.build.budget import Budget
         from sparkwheels.project import Project
 
-        budget = Budget.choose(jobs, memory)
+        if ray and (jobs or memory):
+            hint = "Limit each node with `ray start --num-cpus N --memory BYTES`."
+            raise BadInput("--jobs and --memory do not go with --ray", hint)
+        budget, builder = Budget.choose(jobs, memory), spread.builder(ray) if ray else None
         project = Project.open(profile, engine, platform, offline)
         source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
         if not component and (source or name == "wheels.build"):
@@ -52,7 +57,7 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
             changes = {"components": {component: source}}
             project = Project.open(profile, engine, platform, offline, changes)
         only = [other for other in project.profile.components if chosen(other, component)]
-        run = pipeline.run(project, pipeline.Request(budget, only, locked, promote))
+        run = pipeline.run(project, pipeline.Request(budget, only, locked, promote, builder))
         return Outcome(summary.as_data(project, run), summary.as_text(project, run))
 
     build.__doc__ = summary
