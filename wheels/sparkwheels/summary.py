@@ -31,9 +31,14 @@ def as_data(project: Project, run: Run) -> dict[str, Any]:
         "compiles": {
             "files": len(used.compiles),
             "cpu_seconds": used.cpu_seconds,
+            "wall_seconds": used.wall_seconds,
             "peak_memory": used.peak_memory,
             "ccache_hits": used.hits,
             "ccache_misses": used.misses,
+            "slowest": [
+                slow.model_dump(include={"file", "seconds", "memory"})
+                for slow in used.slowest(SLOWEST_SHOWN)
+            ],
         },
     }
 
@@ -65,7 +70,11 @@ def _usage(run: Run) -> Usage:
 
 def _accepted(release: Release) -> list[str]:
     findings: Any = release.audit.get("findings", [])
-    return [f"Accepted {finding['id']}: {finding['accepted']}" for finding in findings]
+    lines = []
+    for reason in dict.fromkeys(finding["accepted"] for finding in findings):
+        lines += [f"Accepted: {reason}"]
+        lines += [f"  {finding['id']}" for finding in findings if finding["accepted"] == reason]
+    return lines
 
 
 def _costs(run: Run) -> list[str]:

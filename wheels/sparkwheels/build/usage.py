@@ -50,6 +50,12 @@ class Usage:
         return sum(compile.seconds for compile in self.compiles)
 
     @property
+    def wall_seconds(self) -> float:
+        """From the first compiler's start to the last one's end."""
+        moments = [moment for c in self.compiles for moment in (c.start, c.end)]
+        return max(moments, default=0) - min(moments, default=0)
+
+    @property
     def peak_memory(self) -> int:
         """An upper bound: it counts each compiler at its own peak for as long as it ran."""
         changes = [(c.start, c.memory) for c in self.compiles]

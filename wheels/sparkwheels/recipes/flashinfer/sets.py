@@ -4,6 +4,12 @@ from collections.abc import Iterable
 
 SETS = {
     "@all": ("*",),
+    "@basics": ("norm", "sampling", "topk", "page", "rope", "quantization", "cascade", "*_and_mul"),
+    "@attention": ("batch_*", "single_*", "*_attention_sm*", "sparse_mla_*"),
+    "@xqa": ("xqa_*",),
+    "@gemm": ("*gemm*", "fp4_quantization_*"),
+    "@moe": ("*moe*", "fp4_quantization_*"),
+    "@comm": ("*_comm", "nvlink_*", "pcie_*"),
 }
 
 
