@@ -64,7 +64,9 @@ def update(
     fates = [fate for found in done.fates.values() for fate in found]
     for note in done.notes:
         console.warn(note)
-    text = [_changes(done.changes), *(["", fates_table(fates)] if fates else [])]
+    text = [_changes(done.changes)]
+    text += ["", fates_table(fates)] if fates else []
+    text += ["Nothing was written."] if dry_run else []
     return Outcome(
         {
             "changes": [change.model_dump() for change in done.changes],
@@ -72,7 +74,7 @@ def update(
             "notes": done.notes,
             "written": not dry_run,
         },
-        [*text, *(["Nothing was written."] if dry_run else [])],
+        text,
     )
 
 

@@ -8,7 +8,7 @@ from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
     "sources.export",
     file="The bundle to write, such as bundle.tar.",
     python="Carry wheels for this Python (default: the engine's). Repeat it for more.",
-    no_images="Leave out the base and builder images.",
+    no_images="Leave out the container images.",
 )
 def export(
     file: str,
@@ -24,7 +24,9 @@ def export(
     from sparkwheels.sources.carry import export
 
     path = Path(file).expanduser()
-    contents = export(Project.open(profile, engine, platform, offline), path, python, not no_images)
+    project = Project.open(profile, engine, platform, offline)
+    with project.home.in_use():
+        contents = export(project, path, python, not no_images)
     size = path.stat().st_size
     counts = {"commits": contents.commits, "files": contents.files, "images": contents.images}
     held = ", ".join(f"{kind} {len(items)}" for kind, items in counts.items())

@@ -154,7 +154,7 @@ class Session:
 
     def _hash(self) -> str | None:
         path = self.project.workspace.patch_path(self.name)
-        return path and files.sha256(path)
+        return files.sha256(path) if path else None
 
     def _neighbours(self, component: str) -> tuple[Sequence[Patch], Sequence[Patch]]:
         """The patches before this one and after it. A new one comes last."""

@@ -22,7 +22,7 @@ def source(project: Project, name: str, lock: Lock) -> Source:
     want = recipe.want()
     with about(name):
         if not (pinned and pinned.asked == str(want)):
-            pinned = want and components.pin_want(project, want)
+            pinned = components.pin_want(project, want) if want else None
         if found := source_of(recipe, pinned, project.cpu, SPARK[1]):
             return found
         raise BadInput("it has no source to patch", "Patch the component that it needs.")

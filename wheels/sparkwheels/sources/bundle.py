@@ -106,8 +106,10 @@ def _take(
     load_images: Callable[[Path], None],
     report: Callable[[int, int], None],
 ) -> Intake:
+    entries = {entry.name: entry for entry in tar}  # Its own look-up is a linear search.
+
     def member(name: str) -> IO[bytes]:
-        if not (entry := tar.getmember(name)).isfile() or not (file := tar.extractfile(entry)):
+        if not entries[name].isfile() or not (file := tar.extractfile(entries[name])):
             raise KeyError(name)
         return file
 

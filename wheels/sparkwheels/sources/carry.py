@@ -10,11 +10,12 @@ from sparkwheels import console, files, process, profile
 from sparkwheels.build import run
 from sparkwheels.build.budget import Budget
 from sparkwheels.build.job import Job
-from sparkwheels.engines import base_image
+from sparkwheels.engines import base_image, layers
 from sparkwheels.engines.choose import container_program
 from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.errors import BadInput, Failure
 from sparkwheels.home import Home
+from sparkwheels.image.build import SYSTEM_PACKAGES
 from sparkwheels.lock import file as lock_file
 from sparkwheels.lock import refresh
 from sparkwheels.lock.model import Lock, source_of
@@ -60,7 +61,7 @@ def take_in(home: Home, path: Path, directory: Path, engine: str, overwrite: boo
         try:
             program = container_program(engine)
         except Failure as failure:
-            console.warn(f"the builder image was not loaded: {failure.message}")
+            console.warn(f"the images were not loaded: {failure.message}")
             return
         process.run([program, "load", "--quiet", "--input", archive])
 
@@ -105,16 +106,18 @@ def _fetched_by_recipes(project: Project, lock: Lock) -> list[Source]:
 
 
 def _save_images(project: Project, archive: Path) -> list[str]:
-    """Making the builder needs a registry and a Debian or Ubuntu mirror, so it travels too."""
+    """The base, the builder and the runtime's system layer: making them takes the internet."""
     engine = project.engine
     if not isinstance(engine, ContainerEngine):
         return []
     base = base_image.obtain(
         project.home, engine.name, project.cpu, project.base, offline=project.offline
     )
-    tags = [base, engine.image]
+    apt = layers.apt_layer([*SYSTEM_PACKAGES, *project.profile.image.apt])
+    system = layers.add_layer(project.home, engine.name, project.cpu, base, apt)
+    tags = [base, engine.image, system]
     flags = ["--multi-image-archive"] if engine.name == "podman" else []
-    with console.progress("Saving the builder image"):
+    with console.progress("Saving images"):
         process.run([engine.name, "save", *flags, "--output", archive, *tags])
     return tags
 
