@@ -28,7 +28,7 @@ from sparkwheels.spread.worker import Offer, Order, Worker
 def build_all(
     head: tuple[str, int], project: Project, targets: Sequence[Target], ready: Mapping[str, Result]
 ) -> dict[str, Result]:
-    depot = Depot(shared := _shared_index(project.home), project.home)
+    depot = Depot(shared := shared_index(project.home), project.home)
     results = dict(ready)
     for target in targets:  # Workers may have finished it for a run that was cut short.
         if fetched := publish.fetch(project.home, depot, target, project.cpu):
@@ -40,7 +40,7 @@ def build_all(
     return results
 
 
-def _shared_index(home: Home) -> address.Address:
+def shared_index(home: Home) -> address.Address:
     if index.is_remote():
         return address.remote()
     if (server := daemon.running(home)) and server.options.is_shared:
