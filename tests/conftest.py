@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from desk import Desk, started
 from sparkwheels.home import Home
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -15,3 +16,13 @@ def home(tmp_path_factory, monkeypatch):
     for name in ("SPARKWHEELS_INDEX_URL", "SPARKWHEELS_INDEX_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     return Home(root)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path / "desk")
+
+
+@pytest.fixture(params=["host", "docker", "podman"])
+def engine(request, home, tmp_path_factory):
+    return started(request.param, home, tmp_path_factory)

@@ -20,7 +20,7 @@ from sparkwheels.smoke.install import grant_access, hashed
 
 SYSTEM_PACKAGES = ("ca-certificates", "python3")
 MOUNT = "/run/sparkwheels"
-NO_STEPS = {"inherit": False, "uninstall": (), "remove": (), "toolkit": False, "unhashed": ()}
+NO_STEPS = {"inherit": False, "uninstall": (), "toolkit": False, "unhashed": ()}
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,11 @@ def _add(
 ) -> str:
     home, program = project.home, project.engine.name
     scripts = [INSIDE / "furnish.py", INSIDE / "cuda_home.py"]
+    trimming = project.profile.image.model_dump(include={"remove", "strip"})
     content = [
         [wheel.sha256 for wheel in (*order.wheels, *order.carried)],
         {at: x.hex() if isinstance(x, bytes) else files.sha256(x) for at, x in order.files.items()},
-        [order.steps, *map(files.sha256, scripts)],
+        [trimming, order.steps, *map(files.sha256, scripts)],
     ]
     argv = ["python3", "-B", f"{MOUNT}/furnish.py"]
     changes = [f"LABEL {naming.LAYER_LABEL}=runtime", *order.changes]
@@ -124,7 +125,7 @@ def _add(
         (folder / "requirements.txt").write_text(hashed(order.wheels))
         places = {place: str(number) for number, place in enumerate(order.files)}
         access = grant_access(client, release, folder, MOUNT)
-        steps = {**NO_STEPS, **order.steps, "files": places, "access": access}
+        steps = {**NO_STEPS, **trimming, **order.steps, "files": places, "access": access}
         (folder / "order.json").write_text(json.dumps(steps))
         return layers.add_layer(
             home, program, project.cpu, parent, replace(layer, mounts={MOUNT: folder})

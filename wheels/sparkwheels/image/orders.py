@@ -39,7 +39,6 @@ def dependencies(project: Project, lock: Lock, release: Release) -> Order:
         {
             "inherit": release.images_only,
             "uninstall": profile.base.remove,
-            "remove": profile.image.remove,
             "toolkit": _has_nvcc(release),
         },
     )

@@ -19,6 +19,7 @@ def run(*argv: str | Path) -> str:
 
 
 def main() -> None:
+    started = (HERE / "order.json").stat().st_mtime
     order = json.loads((HERE / "order.json").read_text())
     os.environ.update(order["access"])
     for place, name in order["files"].items():
@@ -38,6 +39,9 @@ def main() -> None:
     for pattern in order["remove"]:
         for path in list(site.glob(pattern)):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path in (path for pattern in order["strip"] for path in site.glob(pattern)):
+        if path.stat().st_ctime >= started:  # Touching a lower layer's file would copy it up.
+            run("strip", "--strip-unneeded", path)
     if order["toolkit"]:
         CUDA_HOME.symlink_to(run(VENV / "bin/python", "-B", HERE / "cuda_home.py"))
 

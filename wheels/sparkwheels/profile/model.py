@@ -61,8 +61,9 @@ class Image(Frozen):
         (), description="Packages installed in place of the release's, such as another NCCL."
     )
     remove: tuple[str, ...] = Field(
-        (), description="Globs, under site-packages, of dependencies' files to leave out."
+        (), description="Globs, under site-packages, of files to leave out."
     )
+    strip: tuple[str, ...] = Field((), description="Likewise, of libraries to strip of symbols.")
     files: dict[Annotated[str, Field(pattern=r"^/[\w./-]+$")], Download] = Field(
         {}, description="Downloads to add, as `{ url, sha256 }` by absolute path."
     )

@@ -1,0 +1,86 @@
+"""A throwaway workspace and home that start as hard links to the user's, and so start warm."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sparkwheels import files, process
+from sparkwheels.build import run, store
+from sparkwheels.build.budget import Budget
+from sparkwheels.build.job import Job
+from sparkwheels.home import Home
+from sparkwheels.lock import refresh
+from sparkwheels.plan import plan
+from sparkwheels.project import Project
+
+PROFILE = "bench"
+
+
+@dataclass(frozen=True)
+class Lab:
+    root: Path
+    home: Home
+    parent: str
+
+    def profile(self, text: str = "") -> None:
+        files.write_text(self.root / f"pins/{PROFILE}.toml", f'extends = "{self.parent}"\n{text}')
+
+    def patch(self, component: str, path: str, line: str) -> str:
+        """Put a line at the top of a file, new for each run. Returns the profile's table."""
+        diff = f"--- a/{path}\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line.format(time.time_ns())}\n"
+        files.write_text(self.root / f"patches/{component}.patch", diff)
+        return f'[components.{component}]\npatches = ["{component}.patch"]\n'
+
+    def task(self, name: str, *words: str, **env: str) -> tuple[float, dict[str, Any]]:
+        """The real command's wall time and result."""
+        argv = [sys.executable, "-m", "sparkwheels", name, "--profile", PROFILE, "--json", *words]
+        start = time.monotonic()
+        output = subprocess.check_output(argv, env=os.environ | env)
+        return time.monotonic() - start, json.loads(output)
+
+    @contextmanager
+    def builder(self, component: str) -> Iterator[Job]:
+        """The component's own container and patched tree, for upstream's commands to run in."""
+        project = Project.open(PROFILE)
+        targets = plan(project, refresh.current(project))
+        found = {n: store.find(self.home, targets[n]) for n in targets[component].recipe.needs}
+        job = Job(project, targets[component], Budget.choose(), {})
+        run.prepare(project, [job])
+        yield replace(job, needed={name: result.path for name, result in found.items() if result})
+        files.remove(job.root)
+
+
+@contextmanager
+def open_lab(parent: str) -> Iterator[Lab]:
+    usual = Home.find()
+    # Whatever has to be compiled first is worth keeping.
+    subprocess.run(
+        [sys.executable, "-m", "sparkwheels", "wheels.all", "--profile", parent],
+        check=True,
+        stdout=sys.stderr,
+    )
+    with tempfile.TemporaryDirectory(dir=usual.root, prefix="bench-") as folder, chdir(folder):
+        lab = Lab(Path(folder), Home(Path(folder, "home")), parent)
+        lab.home.root.mkdir()
+        process.run(
+            ["cp", "-al", usual.vault, usual.cache, usual.wheels, usual.index, lab.home.root]
+        )
+        os.environ["SPARKWHEELS_HOME"] = str(lab.home.root)
+        os.environ.pop("SPARKWHEELS_INDEX_URL", None)
+        lab.profile()
+        lab.task("wheels.all")
+        yield lab
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.monotonic()
+    work()
+    return time.monotonic() - start

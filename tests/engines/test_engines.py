@@ -1,0 +1,99 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from filelock import FileLock, Timeout
+
+from sparkwheels import engines
+from sparkwheels.build import compilers
+from sparkwheels.build.budget import GIB, Budget
+from sparkwheels.engines import Sandbox, StepFailed, base_image
+from sparkwheels.errors import BadInput
+from sparkwheels.target import parse_cpu
+
+
+@pytest.fixture
+def sandbox(engine, tmp_path):
+    (tmp_path / "root").mkdir()
+    return Sandbox(engine, tmp_path / "root", tmp_path / "step.log", {"PATH": engine.search_path()})
+
+
+def test_words_stay_words_and_the_users_variables_stay_out(sandbox, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0")
+    text = "a b; $(touch x) 'c\""
+    assert sandbox.run("", "sh", "-c", 'echo "$1|$CFLAGS"', "sh", text) == f"{text}|"
+
+
+def test_a_container_has_no_network_and_cannot_write_to_its_inputs(sandbox, tmp_path):
+    if sandbox.engine.name == "host":
+        pytest.skip("the host engine has no isolation")
+    (tmp_path / "input").mkdir()
+    assert sandbox.run("", "grep", "-c", "", "/proc/net/route") == "1"  # Its heading alone.
+    with pytest.raises(StepFailed):
+        sandbox.adding(readable={"input": tmp_path / "input"}).run("", "touch", "input/x")
+
+
+def test_docker_leaves_a_plain_user_no_files_of_roots(sandbox, monkeypatch):
+    if sandbox.engine.name != "docker" or os.getuid() != 0:
+        pytest.skip("root stands in for a member of the docker group")
+    for name in ("", "home", "tmp"):
+        (sandbox.root / name).mkdir(exist_ok=True)
+        os.chown(sandbox.root / name, 1234, 1234)
+    monkeypatch.setattr(os, "getuid", lambda: 1234)
+    monkeypatch.setattr(os, "getgid", lambda: 1234)
+    sandbox.run("", "touch", "made")
+    assert (sandbox.root / "made").stat().st_uid == 1234
+
+
+def test_a_failure_gives_the_first_error_the_log_and_a_shell(sandbox):
+    (sandbox.root / "bad.cpp").write_text("\nint x = nothing;\n")
+    with pytest.raises(StepFailed, match=r"bad\.cpp:2:9: error") as caught:
+        sandbox.run("Compiling", "sh", "-c", "g++ -c bad.cpp; seq 5000; exit 1")
+    assert str(sandbox.log) in caught.value.hint
+    shell = sandbox.log.with_suffix(".sh").read_text().replace(" --tty", "")
+    assert (
+        "bad.cpp"
+        in subprocess.run(["sh", "-c", shell], input="ls", text=True, capture_output=True).stdout
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_step_does_not_outlive_us(sandbox, number):
+    code = f"""
+from pathlib import Path
+from sparkwheels import engines, home
+engine = engines.builder(home.Home.find(), {sandbox.engine.name!r}, {parse_cpu()!r}, {base_image.DEFAULT!r})
+engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r})).run(
+    "", "flock", "held", "sh", "-c", "touch started; sleep 300")
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as parent:
+        while not (sandbox.root / "started").exists():
+            assert parent.poll() is None
+            time.sleep(0.1)
+        with pytest.raises(Timeout):
+            FileLock(sandbox.root / "held").acquire(timeout=0)
+        parent.send_signal(number)
+    FileLock(sandbox.root / "held").acquire(timeout=60)
+
+
+def test_the_memory_limit_is_hard_and_a_killed_step_goes_on_with_fewer_jobs(sandbox, home, capfd):
+    if sandbox.engine.name != "docker":
+        pytest.skip("one engine that enforces limits is enough")
+    hungry = "import json; b'x' * ((json.load(open('gate.json'))['jobs'] - 1) << 31)"
+    sandbox = compilers.equip(home, sandbox)
+    compilers.run(home, sandbox, Budget(2, GIB), (), "Compiling", ["python3", "-c", hungry])
+    assert "killed for lack of memory; going on with 1" in capfd.readouterr().err
+
+
+def test_auto_falls_back_to_the_host(home, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert engines.builder(home, "auto", parse_cpu(), base_image.DEFAULT).name == "host"
+
+
+def test_an_unknown_engine_gets_a_suggestion():
+    with pytest.raises(BadInput) as caught:
+        engines.check_choice("dokcer")
+    assert "docker" in caught.value.hint

@@ -1,0 +1,167 @@
+"""The whole pipeline on small projects, through the real command."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from desk import GREETING_PATCH, HELLO, actions, member
+from gitserver import GitServer
+from packageserver import PackageServer
+from sparkwheels import files, index
+from sparkwheels.target import parse_cpu
+from support import FIXTURES, sparkwheels
+
+SIX = '[components.six]\nwheel = "six==1.17.0"\n'
+
+
+def promoted(home):
+    return index.promoted(home, "demo", parse_cpu()).id
+
+
+def test_the_smallest_profile_from_git_to_another_machine(desk, home, tmp_path):
+    desk.write("patches/hello/0001-greeting.patch", GREETING_PATCH)
+    with GitServer(tmp_path / "git") as server:
+        sources = {
+            name: (FIXTURES / "hello" / name).read_text()
+            for name in ("pyproject.toml", "hello/__init__.py")
+        }
+        repository = server.repository("hello", sources)
+        repository.tag("v1.0")
+        desk.profile(
+            f'arch = "sm_121a"\n[components.hello]\ngit = "{repository.url}"\nref = "v1.0"\n'
+            'patches = ["hello/0001-greeting.patch"]'
+        )
+        first = desk.run("wheels.all")
+    [wheel] = first["wheels"]
+    assert wheel["action"] == "built"
+    assert wheel["version"] == f"1.0+sm121a.{wheel['key']}"
+    assert files.sha256(Path(wheel["path"])) == wheel["sha256"]
+    assert json.loads(member(wheel, "sparkwheels.json"))["inputs"]["source"] == repository.head()
+    assert not list(home.vault.rglob("torch*"))
+
+    second = desk.run("wheels.all", "--offline")
+    assert (second["release"], actions(second)) == (first["release"], {"hello": "cached"})
+
+    other = tmp_path / "other"
+    subprocess.run(
+        [find_uv_bin(), "venv", "--quiet", "--python", sys.executable, other], check=True
+    )
+    with index.connect(home) as client:
+        pip = [sys.executable, "-m", "pip", "--python", other / "bin/python", "install", "--quiet"]
+        subprocess.run([*pip, "-i", f"{client.url}/demo/simple/", "sparkwheels-stack"], check=True)
+    assert subprocess.check_output([other / "bin/hello"], text=True) == "good morning\n"
+
+    files.remove(home.wheels / wheel["key"])  # And the repository is gone for good.
+    assert desk.run("wheels.all", "--offline")["wheels"][0]["sha256"] == wheel["sha256"]
+
+
+def test_plan_says_why_and_a_failure_leaves_the_release_as_it_was(desk, home):
+    first = desk.run("wheels.all")
+    assert [row["action"] for row in desk.run("wheels.plan")["wheels"]] == ["cached"]
+    desk.write("patches/warm.patch", GREETING_PATCH)
+    desk.profile(f'{HELLO}patches = ["warm.patch"]')
+    [row] = desk.run("wheels.plan")["wheels"]
+    assert (row["action"], row["why"]) == ("build", ["patches: none -> warm.patch"])
+
+    desk.write("patches/warm.patch", GREETING_PATCH.replace('"good morning"', "undefined_name"))
+    done = desk.attempt("wheels.all")
+    assert done.returncode == 1
+    assert "NameError" in done.stderr
+    assert promoted(home) == first["release"]
+    assert files.sha256(Path(first["wheels"][0]["path"])) == first["wheels"][0]["sha256"]
+
+
+def test_two_runs_at_once_agree_and_build_once(desk):
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(desk.run, ["wheels.all"] * 2))
+    assert len({result["release"] for result in results}) == 1
+    assert sorted(actions(result)["hello"] for result in results) == ["built", "cached"]
+
+
+def test_a_second_host_fetches_and_builds_nothing(desk, home, tmp_path):
+    first = desk.run("wheels.all")
+    with index.connect(home) as client:
+        env = {
+            "SPARKWHEELS_HOME": str(tmp_path / "second"),
+            "SPARKWHEELS_INDEX_URL": client.url,
+            "SPARKWHEELS_INDEX_TOKEN": sparkwheels("index.token").stdout.strip(),
+        }
+        second = desk.run("wheels.all", env=env)
+    assert (second["release"], actions(second)) == (first["release"], {"hello": "fetched"})
+    assert not (tmp_path / "second/vault").exists()
+
+
+def test_a_one_off_is_staged_only_and_leaves_the_lock(desk, home):
+    first = desk.run("wheels.all")
+    lock = (desk.root / "pins/demo.lock").read_text()
+    desk.write("mine/hello/__init__.py", 'GREETING = "mine"\n')
+    desk.write("mine/pyproject.toml", (desk.root / "hello/pyproject.toml").read_text())
+    mine = desk.run("wheels.build", "--component", "hello", "--path", "mine")
+    assert "mine" in member(mine["wheels"][0], "__init__.py")
+    assert (mine["promoted"], promoted(home)) == (False, first["release"])
+    assert (desk.root / "pins/demo.lock").read_text() == lock
+
+    assert desk.run("wheels.smoke", "--release", mine["release"], "--promote")["depth"] == "load"
+    assert promoted(home) == mine["release"]
+    pruned = sparkwheels("wheels.prune", "--keep", "0", "--days", "0", "--json")
+    assert json.loads(pruned.stdout)["releases"] == [f"demo {first['release']}"]
+    assert [path.name for path in home.wheels.iterdir()] == [mine["wheels"][0]["key"]]
+
+
+def test_a_release_wheel_is_patched_and_needed_by_another_component(desk):
+    desk.write("patches/new.patch", "--- /dev/null\n+++ b/seven.py\n@@ -0,0 +1 @@\n+SEVEN = 7\n")
+    desk.profile(f'{SIX}patches = ["new.patch"]\n{HELLO}needs = ["six"]')
+    part = desk.run("wheels.build", "--component", "six")
+    assert (part["release"], actions(part)) == (None, {"six": "repacked"})
+    assert member(part["wheels"][0], "seven.py") == "SEVEN = 7\n"
+    assert actions(desk.run("wheels.all")) == {"six": "cached", "hello": "built"}
+
+
+def test_a_release_whose_requirements_clash_is_not_promoted(desk, home):
+    project = desk.root / "hello/pyproject.toml"
+    project.write_text(project.read_text().replace('"six"', '"six<1"'))
+    desk.profile(SIX + HELLO)
+    done = desk.attempt("wheels.all")
+    assert (done.returncode, index.promoted(home, "demo", parse_cpu())) == (1, None)
+    assert "hello requires six<1" in done.stderr
+    desk.profile(f'{SIX}{HELLO}[runtime]\noverrides = ["six>=1"]')
+    assert "Requires-Dist: six>=1\n" in member(desk.run("wheels.all")["wheels"][1], "METADATA")
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "status", "expected"),
+    [
+        (HELLO, ["--component", "helo"], 2, "Did you mean 'hello'?"),
+        (f'{HELLO}patches = ["gone.patch"]', [], 2, "there is no patches/gone.patch"),
+        (f'{SIX}patches = ["native.patch"]', [], 2, "csrc/x.cu is native code"),
+        (f'{HELLO}patches = ["misfit.patch"]', [], 1, "misfit.patch conflicts: hello/__init__.py"),
+        ('[components.hello]\npath = "nowhere"', [], 2, "nowhere is not a directory"),
+        ('[components.hello]\ngit = "http://127.0.0.1:1/x.git"', [], 1, "127.0.0.1:1/x.git"),
+    ],
+)
+def test_bad_input_ends_in_a_few_lines(desk, text, words, status, expected):
+    desk.write("patches/native.patch", "--- /dev/null\n+++ b/csrc/x.cu\n@@ -0,0 +1 @@\n+int x;\n")
+    desk.write("patches/misfit.patch", GREETING_PATCH.replace('-GREETING = "hello"', "-other"))
+    desk.profile(text)
+    done = desk.attempt("wheels.all", *words)
+    assert done.returncode == status
+    assert expected in done.stderr
+    assert "demo.toml" in done.stderr
+    assert len(done.stderr.splitlines()) <= 6
+
+
+def test_a_wrong_hash_is_refused(desk):
+    with PackageServer() as server:
+        server.add_sdist("hello", "1.0")
+        desk.profile(
+            f'upstream_index = "{server.url}/simple/"\n'
+            f'[components.hello]\nsdist = "hello==1.0"\nsha256 = "{"0" * 64}"'
+        )
+        done = desk.attempt("wheels.all")
+    assert done.returncode == 2
+    assert "demo.toml: hello: hello-1.0.tar.gz has sha256" in done.stderr

@@ -1,0 +1,104 @@
+import pytest
+
+from desk import HELLO
+from sparkwheels import profile
+from sparkwheels.errors import BadInput
+from sparkwheels.target import Arch
+from sparkwheels.workspace import Workspace
+
+GIT = '[components.hello]\ngit = "https://example.org/hello.git"\nref = "v1"\n'
+
+
+@pytest.fixture
+def load(desk, home):
+    def load(text, **parents):
+        for name, parent in parents.items():
+            desk.profile(parent, name)
+        desk.root.joinpath("pins/demo.toml").write_bytes(
+            text if isinstance(text, bytes) else text.encode()
+        )
+        return profile.load(Workspace(desk.root, home), "demo")
+
+    return load
+
+
+@pytest.mark.parametrize("arch", ['"12.1a"', '"sm_121a"', '"SM121A"', '["12.1a", "sm_121a"]'])
+def test_spellings_of_one_arch(load, arch):
+    assert load(f"arch = {arch}\n{HELLO}").arch == (Arch(12, 1, "a"),)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        GIT.encode("utf-8-sig"),
+        GIT.encode("utf-16"),
+        GIT.replace("\n", "\r\n").encode(),
+        GIT.replace("components.hello", "Components.Hello").replace("ref =", "REF =").encode(),
+    ],
+)
+def test_files_as_editors_save_them(load, saved):
+    assert load(saved) == load(GIT)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("arch = ", "line 1|end of document"),
+        ("", "no components"),
+        (f'arhc = "9.0a"\n{HELLO}', "unknown key 'arhc'. Did you mean 'arch'"),
+        (f'arch = "blackwell"\n{HELLO}', "arch: 'blackwell' is not a GPU architecture"),
+        (f'driver = "new"\n{HELLO}', "driver: .*integer.*'new'"),
+        (f"{HELLO}pathces = []", "components.hello: unknown key 'pathces'. Did you mean 'patches'"),
+        (f'{HELLO}patches = "x.patch"', "components.hello.patches: "),
+        (f'{HELLO}git = "x"', "takes one of git, sdist, path; this component has git and path"),
+        (f'{HELLO}ref = "x"', "`ref` goes with `git`"),
+        (f'{HELLO}recipe = "vlm"', "Did you mean 'vllm'"),
+        (f'{HELLO}needs = ["helo"]', "needs 'helo'.*Did you mean 'hello'"),
+        (f'{HELLO}needs = ["hello"]', "hello -> hello"),
+        ('[components.x]\nsdist = "a b c"', "'a b c' is not a requirement"),
+        ('[components."../x"]\npath = "x"', "letters, digits"),
+        ("components = 3", "components: "),
+        ('extends = "quik"', "no profile 'quik'"),
+        ('extends = "demo"', "demo -> demo"),
+        ('extends = "quick"\ndrop = ["trtion"]', "Did you mean 'triton'"),
+        (f'{HELLO}[image]\napt = ["--force-yes"]', "image.apt"),
+    ],
+)
+def test_a_fault_names_its_file_and_cause(load, text, expected):
+    with pytest.raises(BadInput, match=rf"demo\.toml: .*({expected})"):
+        load(text)
+
+
+def test_a_parents_fault_names_the_parent(load):
+    with pytest.raises(BadInput, match=r"parent\.toml: components\.hello"):
+        load('extends = "parent"', parent=f"{HELLO}wrong = 1")
+
+
+def test_tables_merge_and_lists_grow(load):
+    parent = f'{GIT}patches = ["a"]\nenv = {{ A = "1", B = "1" }}'
+    child = 'extends = "parent"\n[components.hello]\npatches = ["b"]\nenv = { B = 2 }'
+    hello = load(child, parent=parent).components["hello"]
+    assert (hello.ref, hello.patches, hello.env) == ("v1", ("a", "b"), {"A": "1", "B": "2"})
+
+
+def test_a_new_source_replaces_all_of_the_old_one(load):
+    child = 'extends = "parent"\n[components.hello]\nsdist = "hello==2"'
+    hello = load(child, parent=f'{GIT}version = "1.0"').components["hello"]
+    assert (hello.git, hello.ref, hello.version, hello.sdist) == ("", "HEAD", "", "hello==2")
+
+
+def test_drop_takes_components_settings_and_items(load):
+    patch = "vllm/0001-pass-over-unloadable-flash-attention.patch"
+    child = load(f'extends = "quick"\ndrop = ["triton", "image.files", "{patch}"]')
+    assert "triton" not in child.components
+    assert not child.image.files
+    assert patch not in child.components["vllm"].patches
+
+
+def test_a_path_is_relative_to_the_workspace_wherever_we_run(load, desk):
+    assert load(HELLO).components["hello"].path == str(desk.root / "hello")
+
+
+def test_components_come_after_what_they_need(load):
+    text = '[components.a]\npath = "a"\nneeds = ["b"]\n[components.b]\npath = "b"'
+    assert load(text).in_order() == ["b", "a"]
