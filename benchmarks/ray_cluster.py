@@ -10,6 +10,7 @@ build fails or the wheels differ; speeds are only printed.
 import heapq
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -44,6 +45,7 @@ MODULES = (
     *("page", "quantization", "silu_and_mul", "spdlog"),
 )
 CACHE = "flashinfer-jit-cache"
+PROFILE = f'extends = "quick"\ndrop = ["{CACHE}.modules"]\n[components.{CACHE}]\nmodules = '
 NODE_MEMORY = 6 * GIB
 TARGET = 1.6
 LEFT_FOR_THE_KILL = 2
@@ -66,10 +68,10 @@ def main(patterns: Sequence[str]) -> int:
     if len(cores) < 2:
         sys.exit("This needs two cores.")
     home.work.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with TemporaryDirectory(dir=home.work) as folder, lan(Path(folder, "nodes")) as network:
         head, worker = nodes = [network.add(core) for core in cores]
-        profile = f'extends = "quick"\n[components.{CACHE}]\nmodules = {json.dumps(patterns)}\n'
-        files.write_text(head.folder / "pins/bench.toml", profile)
+        files.write_text(head.folder / "pins/bench.toml", PROFILE + json.dumps(patterns))
         with chdir(head.folder):
             python_wheel, modules = prepare(Project.open("bench", "docker"))
         for node in nodes:

@@ -57,9 +57,10 @@ class Farm:
             **(files or {}),
         }
 
-    def flashinfer(self, *modules):
+    def flashinfer(self, *modules, more="", **own_files):
         files = {"version.txt": "1.0", "requirements.txt": "", "flashinfer/jit/env.py": ENV}
         files["flashinfer/aot.py"] = (FIXTURES / "aot.py").read_text()
+        files |= {f"flashinfer/{name}.py": text for name, text in own_files.items()}
         write_files(self.root / "flashinfer", self.project("flashinfer-python", files))
         write_files(self.root / "other", self.project("other"))
         self.lock(f"""
@@ -73,6 +74,7 @@ class Farm:
             [components.unbuilt]  # Keeps the set from being published, which needs real kernels.
             path = "{self.root}/other"
             needs = ["flashinfer"]
+            {more}
         """)
 
     def lock(self, components):

@@ -1,5 +1,6 @@
 """On a real Ray, whose nodes share nothing but a network."""
 
+import hashlib
 import platform
 import shutil
 import signal
@@ -21,6 +22,19 @@ def wheel(report, component="flashinfer-jit-cache"):
 
 def modules(report):
     return sorted(Path(n).stem for n in ZipFile(wheel(report)).namelist() if n.endswith(".so"))
+
+
+def with_cubins(mirror):
+    """A component that has to stay on the driver's host, which alone sees this mirror."""
+    manifest = f"{hashlib.sha256(b'a').hexdigest()} a.h\n"
+    write_files(mirror, {"x/a.h": "a", "x/checksums.txt": manifest})
+    pin = hashlib.sha256(manifest.encode()).hexdigest()
+    return {
+        "artifacts": "class ArtifactPath:\n X: str = 'x'\n"
+        f"class CheckSumHash:\n X: str = '{pin}'\n",
+        "more": '[components.flashinfer-cubin]\nrecipe = "flashinfer-cubin"\n'
+        f'needs = ["flashinfer"]\nmirror = "{mirror}"',
+    }
 
 
 def test_nodes_share_the_modules_and_make_the_wheel_that_one_host_makes(farm):
@@ -49,13 +63,14 @@ def test_a_lost_worker_costs_its_running_task_and_another_cpu_gets_none(farm):
     other_cpu = {"x86_64": "i686", "aarch64": "armv8l"}[platform.machine()]
     doomed, foreign = farm.join(), farm.join(through=["setarch", other_cpu])
     stayers = farm.head, farm.worker
-    farm.flashinfer("norm", "rope", "page", "topk")
+    farm.flashinfer("norm", "rope", "page", "topk", **with_cubins(farm.root / "mirror"))
     farm.hold_each_at_a_compile("wheels.flashinfer", *stayers, doomed)
     doomed.kill()
     farm.release(*stayers)
     report = farm.finish()
     assert len(farm.compiled(doomed)) == 1
     assert farm.compiled(*stayers) == modules(report) == ["norm", "page", "rope", "topk"]
+    assert ZipFile(wheel(report, "flashinfer-cubin")).read("flashinfer_cubin/cubins/x/a.h") == b"a"
     assert f"{foreign.address} is {other_cpu}" in farm.said
     assert not foreign.home.root.exists()
 

@@ -29,7 +29,7 @@ cli.main()"""
     [
         (["--ray", "head:6379"], "--ray needs Ray, which is not installed"),
         (["--ray", "head:6379", "--jobs", "4"], "--jobs and --memory do not go with --ray"),
-        ([], "there is no profile 'absent'"),
+        ([], "there is no profile 'absent' in pins/"),
     ],
 )
 def test_only_the_flag_needs_ray(flags, message):

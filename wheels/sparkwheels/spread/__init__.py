@@ -28,10 +28,10 @@ def builder(address: str) -> Builder:
     head = match[1], int(match[2] or DEFAULT_PORT)
 
     def build_all(
-        project: Project, targets: Sequence[Target], ready: Mapping[str, Result], _: Budget
+        project: Project, targets: Sequence[Target], ready: Mapping[str, Result], budget: Budget
     ) -> dict[str, Result]:
         from sparkwheels.spread import driver  # A run with nothing to build never pays for Ray.
 
-        return driver.build_all(head, project, targets, ready)
+        return driver.build_all(head, project, targets, ready, budget)
 
     return build_all

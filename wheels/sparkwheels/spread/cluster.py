@@ -70,11 +70,11 @@ class Cluster:
 
     def __post_init__(self) -> None:
         self._order = ray.put(self.order)
-        for node in ray.nodes():
+        for node_id, node in _living().items():
             has = node["Resources"]
-            if node["Alive"] and has.get("CPU", 0) >= 1:
+            if has.get("CPU", 0) >= 1:
                 budget = Budget(int(has["CPU"]), int(has["memory"]))
-                self.nodes[node["NodeID"]] = Node(node["NodeManagerAddress"], budget)
+                self.nodes[node_id] = Node(node["NodeManagerAddress"], budget)
 
     @property
     def smallest(self) -> Budget:
@@ -116,7 +116,7 @@ class Cluster:
     async def watch(self) -> None:
         """Ray would wait for ever for a node to run our tasks on."""
         while True:
-            self._drop(self.nodes.keys() - {n["NodeID"] for n in ray.nodes() if n["Alive"]})
+            self._drop(self.nodes.keys() - _living().keys())
             await asyncio.sleep(WATCH_SECONDS)
 
     def _drop(self, lost: set[str]) -> None:
@@ -146,6 +146,11 @@ class Cluster:
         if isinstance(answer, Failure):
             raise answer
         return answer
+
+
+def _living() -> dict[str, Any]:
+    listing: Callable[[], list[dict[str, Any]]] = ray.nodes
+    return {node["NodeID"]: node for node in listing() if node["Alive"]}
 
 
 def _pinned_to(node: str) -> dict[str, Any]:

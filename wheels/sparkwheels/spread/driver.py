@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sparkwheels import console, files, index, publish
 from sparkwheels.build import run, store, usage
+from sparkwheels.build.budget import Budget
 from sparkwheels.build.store import Result
 from sparkwheels.build.usage import Usage
 from sparkwheels.errors import BadInput, Failure
@@ -26,8 +27,13 @@ from sparkwheels.spread.worker import Offer, Order, Worker
 
 
 def build_all(
-    head: tuple[str, int], project: Project, targets: Sequence[Target], ready: Mapping[str, Result]
+    head: tuple[str, int],
+    project: Project,
+    targets: Sequence[Target],
+    ready: Mapping[str, Result],
+    budget: Budget,
 ) -> dict[str, Result]:
+    """`budget` is for what stays on this host."""
     depot = Depot(shared := shared_index(project.home), project.home)
     results = dict(ready)
     for target in targets:  # Workers may have finished it for a run that was cut short.
@@ -36,7 +42,7 @@ def build_all(
     if missing := [target for target in targets if target.component not in results]:
         with connected(*head):
             cluster = Cluster(_order(project, shared, missing, results))
-            results |= asyncio.run(_Driver(project, depot, cluster, results).build())
+            results |= asyncio.run(_Driver(project, depot, cluster, results, budget).build())
     return results
 
 
@@ -60,7 +66,6 @@ def _order(
 ) -> Order:
     """Fetch and patch everything here first, so that no fault waits for a worker to find it."""
     name = f"{os.urandom(4).hex()}-ray"
-    project.vault.asked.clear()
     try:
         run.prepare(project, [RunJob(project, target, LIGHT, {}, name) for target in targets])
     finally:
@@ -80,7 +85,7 @@ def _order(
         targets={target.component: target for target in targets},
         wheels={component: (r.wheel.name, r.wheel.key) for component, r in ready.items()}
         | {target.component: (target.locked.name, target.key) for target in targets},
-        sources=[source for source in project.vault.asked if not isinstance(source, Path)],
+        sources=[s for target in targets for s in target.sources() if not isinstance(s, Path)],
         costs=usage.known_costs(project.home),
     )
 
@@ -91,6 +96,7 @@ class _Driver:
     depot: Depot
     cluster: Cluster
     ready: Mapping[str, Result]
+    budget: Budget
     builds: "dict[str, asyncio.Task[Result]]" = field(default_factory=dict)
 
     async def build(self) -> dict[str, Result]:
@@ -133,6 +139,8 @@ class _Driver:
         home, name = self.project.home, target.component
         for need in self.builds.keys() & target.recipe.needs:
             await self.builds[need]
+        if _fetches(target.recipe):
+            return await self._here(target)
         start = time.monotonic()
         used = await self._parts(name) if _has_parts(target.recipe) else Usage()
         needs = self.cluster.smallest if _takes_a_node(target.recipe) else LIGHT
@@ -150,6 +158,17 @@ class _Driver:
         console.say(f"{name}: {action}")
         seconds = time.monotonic() - start
         return replace(result, action=action, seconds=seconds, usage=used + built.usage)
+
+    async def _here(self, target: Target) -> Result:
+        done = {name: build.result() for name, build in self.builds.items() if build.done()}
+        words = self.project, [target], {**self.ready, **done}, self.budget
+        try:
+            result = (await asyncio.to_thread(run.build_all, *words))[target.component]
+        except BaseException:
+            self.project.engine.stop()
+            raise
+        await asyncio.to_thread(self.depot.put, result.path)
+        return result
 
     async def _parts(self, component: str) -> Usage:
         """Have every part in the index. Each node lists them once, and all do so at one time."""
@@ -174,6 +193,11 @@ class _Driver:
         used = await self.cluster.anywhere(needs, Worker.build_part, component, offer)
         usage.learn(self.project.home, used)
         return used
+
+
+def _fetches(recipe: Recipe) -> bool:
+    """Such a recipe looks past its target, to the workspace and the network, which workers lack."""
+    return type(recipe).fetch is not Recipe.fetch
 
 
 def _has_parts(recipe: Recipe) -> bool:
