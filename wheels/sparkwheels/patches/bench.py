@@ -1,7 +1,7 @@
 """A source tree in git, in which one patch is made or mended, and from which it is read back."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ LITTER = (
     *(f"/{name}/" for name in local.TOP_LITTER),
 )
 _MARKER = re.compile(r"^\+(<{7}|>{7}) ", re.MULTILINE)
-_SETTINGS = ("-c", "core.looseCompression=0", "-c", "gc.auto=0", "-c", "core.fsync=none")
+_SETTINGS = ("-c", "core.compression=0", "-c", "gc.auto=0", "-c", "core.fsync=none")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Bench:
         self._git("update-ref", BASE, "HEAD")
 
     def track_all(self) -> None:
-        self._git("add", "--all", "--force")
+        # Git streams "big" files into one pack, in place of ten thousand small files.
+        self._git("-c", "core.bigFileThreshold=1", "add", "--all", "--force")
 
     def merge(self, sides: Sequence[Mapping[str, str]], pack: str) -> None:
         """Make the change from one side to the other here too, three-way."""
@@ -91,10 +92,18 @@ class Bench:
         self._stage()
         return self._changes("--patch", "--binary", "--find-renames")
 
-    def write_base(self, destination: Path) -> None:
-        destination.mkdir()
+    def write_base(self, destination: Path, paths: Collection[str]) -> None:
+        """As much of it as bears on these paths: whatever lies at, above or below one."""
+        above = {str(folder) for path in paths for folder in Path(path).parents}
+        below = tuple(f"{path}/" for path in paths)
         env = {"GIT_INDEX_FILE": f"{destination}.index"}
-        self._git(f"--work-tree={destination}", "read-tree", "--reset", "-u", BASE, env=env)
+        self._git("read-tree", BASE, env=env)
+        names = self._git("ls-files", "-z", env=env).split("\0")[:-1]
+        wanted = "".join(f"{n}\0" for n in names if n in above or f"{n}/".startswith(below))
+        destination.mkdir()
+        self._git(
+            "checkout-index", f"--prefix={destination}/", "-z", "--stdin", stdin=wanted, env=env
+        )
 
     def _stage(self) -> None:
         # Not `add --all`: the project's .gitignore must not make a new file vanish.

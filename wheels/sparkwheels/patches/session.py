@@ -137,9 +137,10 @@ class Session:
         data = (header.strip() + b"\n\n").lstrip() + _bytes(diff) + left_out
         patch = from_bytes(data, self.name)
         refuse_ineffective(self.project, component, patch.paths)
+        from_here = [patch, *self._neighbours(component)[1]]
         with tracked.scratch(self.project) as tree:
-            self.bench.write_base(tree)
-            fates = series.check([patch, *self._neighbours(component)[1]], tree, recipe.includes)
+            self.bench.write_base(tree, {path for each in from_here for path in each.paths})
+            fates = series.check(from_here, tree, recipe.includes)
         if fates[0].state == "conflicts":
             raise Failure(f"the edits make no usable patch: {fates[0].detail}")
         edit = Edit.start(self.project)
