@@ -50,7 +50,7 @@ def main(scratch: Path) -> None:
     }
     rows = []
     for name, (source, argv) in cases.items():
-        works = (partial(ours, source), partial(process.run, argv))
+        works: list[Callable[[], object]] = [partial(ours, source), partial(process.run, argv)]
         mine, plain = map(median, zip(*([*map(seconds, works)] for _ in range(RUNS)), strict=True))
         rows.append((name, f"{mine:.1f} s", f"{argv[0]} {plain:.1f} s", f"{mine / plain:.1f}"))
     console.show(console.table(["source", "checked and patched", "unpatched", "ratio"], rows))
