@@ -30,7 +30,7 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
     """The local tag of the base. Only the default may be replaced by a bootstrapped one."""
     replaceable = is_replaceable(reference)
     wanted, bootstrapped = local_tag(reference, cpu), local_tag(BOOTSTRAP, cpu)
-    with home.exclusive(f"{program}-base", "getting the base image"):
+    with home.exclusive(f"{program}-base-{cpu}", "getting the base image"):
         for tag in (wanted, bootstrapped) if replaceable else (wanted,):
             if inspect(program, tag):
                 return tag
