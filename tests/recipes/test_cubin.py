@@ -93,6 +93,15 @@ def test_a_bad_server_loses_nothing_and_the_next_version_fetches_only_what_is_ne
     assert server.requests == ["/0.7.1/gemm/checksums.txt", "/0.7.1/gemm/New_sm100f.cubin"]
 
 
+def test_the_first_lock_lists_the_server_with_all_else_that_is_out_of_reach(bench):
+    gone = f'[components.other]\ngit = "{bench.index.root_url}/gone.git"\n'
+    bench.write({"pins/demo.toml": PROFILE + gone})
+    bench.server.files.clear()
+    said = bench.run("wheels.all", status=1).stderr
+    assert "2 of 2 cubin manifests cannot be had" in said
+    assert "gone.git" in said
+
+
 def test_a_bundle_needs_no_server_and_a_gb10_no_cubin(bench, tmp_path):
     bench.write({"pins/demo.toml": f'{PROFILE}cubins = "arch"'})
     bench.run("sources.export", bundle := tmp_path / "bundle.tar")

@@ -45,6 +45,7 @@ def lock_component(
     _check_hash(project, recipe, source)
     guess = _version_of(project, source) or (old.version if old else UNKNOWN_VERSION)
     facts = _survey(project, name, source, recipe.version or guess, needed)
+    recipe.probe(project, needed)
     faults: list[Failure] = []
 
     def pin_input(key: str) -> Pinned | None:

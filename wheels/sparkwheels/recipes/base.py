@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sparkwheels.build.job import Job
     from sparkwheels.engines import Sandbox
     from sparkwheels.lock.model import Component
+    from sparkwheels.project import Project
     from sparkwheels.sources import Vault
     from sparkwheels.wheelfile import Members
 
@@ -197,6 +198,9 @@ class Recipe(Frozen):
 
     @abstractmethod
     def survey(self, survey: Survey) -> Facts: ...
+
+    def probe(self, project: "Project", needed: "Mapping[str, Component]") -> None:
+        """While locking, fail if `fetch` would, so that it is listed with all else out of reach."""
 
     def fetch(self, job: "Job") -> None:
         """Get what the lock pins only indirectly. No later step has a network."""

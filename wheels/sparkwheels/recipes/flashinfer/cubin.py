@@ -61,6 +61,9 @@ class Cubin(Recipe):
         version = python.needed_by(survey).version
         return Facts(NAME, version, [f"{python.NAME}=={version}"])
 
+    def probe(self, project: "Project", needed: Mapping[str, "Component"]) -> None:
+        self._manifests(project, needed)
+
     def fetch(self, job: "Job") -> None:
         from sparkwheels.lock import refresh
 
