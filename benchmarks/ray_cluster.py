@@ -39,10 +39,9 @@ from sparkwheels.recipes.flashinfer.jit_cache import COSTS, JitCache, Module
 from sparkwheels.spread.needs import needs_of
 
 MODULES = (
-    "batch_decode_*_q_bf16_dtype_kv_bf16_*_qk_128_*_swa_False_*_cap_False",
-    "batch_decode_*_q_f16_dtype_kv_f16_*_qk_128_*_swa_False_*_cap_False",
-    *("cascade", "fp4_kv_dequant", "fp4_kv_quant", "gelu_and_mul", "gelu_tanh_and_mul"),
-    *("page", "quantization", "silu_and_mul", "spdlog"),
+    "batch_decode_*_qk_128_*_swa_False_*_cap_False",
+    *("fp4_kv_dequant", "fp4_kv_quant", "gelu_and_mul", "gelu_tanh_and_mul", "page"),
+    *("silu_and_mul", "spdlog"),
 )
 CACHE = "flashinfer-jit-cache"
 PROFILE = f'extends = "quick"\ndrop = ["{CACHE}.modules"]\n[components.{CACHE}]\nmodules = '
