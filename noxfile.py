@@ -12,12 +12,12 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 
 def python(session: nox.Session, module: str, *words: str, capture: bool = False) -> str:
-    """Run a module with this Python if it has what it takes, else in the checkout's environment."""
-    here = find_spec("sparkwheels") and find_spec(module)
+    """Run a module or script: with this Python if it is set up for that, else through ./run."""
+    script = module.endswith(".py")
+    here = find_spec("sparkwheels") and (script or find_spec(module))
     launcher = [sys.executable] if here else ["./run", "python"]
-    output = session.run(
-        *launcher, "-m", module, *words, external=True, silent=capture, stderr=None
-    )
+    launcher += [] if script else ["-m"]
+    output = session.run(*launcher, module, *words, external=True, silent=capture, stderr=None)
     return str(output)
 
 
@@ -68,4 +68,4 @@ def smoke(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the real builds beside upstream's way. Words after `--` choose the cases."""
-    python(session, "benchmarks.builds", *session.posargs)
+    python(session, "benchmarks/builds.py", *session.posargs)

@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.compare import differences
-from benchmarks.lab import Lab, open_lab, timed
+from compare import differences
+from lab import Lab, open_lab, timed
 from sparkwheels import console, files, index, process
 from sparkwheels.build.seal import seal
 from sparkwheels.recipes import pep517
@@ -93,25 +93,22 @@ def kernel(lab: Lab) -> Rows:
     staged = seconds - result["seconds"]["smoke"]
     yield (
         "vLLM, one .cu patched, to staged",
-        f"{staged:.1f} s: {staged - compiled:.1f} s more than its compile",
+        f"its compile, {compiled:.1f} s, and {staged - compiled:.1f} s",
     )
     yield "  ccache", f"{counts['ccache_hits']} hits, {counts['ccache_misses']} misses"
 
 
 def flashinfer(lab: Lab) -> Rows:
     patched = lab.patch("flashinfer", "flashinfer/utils.py", "# {}")
-    lab.profile(patched)
-    _, result = lab.task("wheels.all")
-    yield (
-        "FlashInfer, Python patch",
-        f"{result['compiles']['files']} files compiled, built in {result['seconds']['build']:.0f} s",
-    )
-    lab.profile(f'{patched}[components.{CACHE}]\nmodules = ["quantization"]')
-    _, result = lab.task("wheels.all")
-    yield (
-        "  one more module, of 2 files",
-        f"{result['compiles']['files']} files compiled, built in {result['seconds']['build']:.0f} s",
-    )
+    more = f'{patched}[components.{CACHE}]\nmodules = ["quantization"]'
+    for case, profile in (
+        ("FlashInfer, Python patch", patched),
+        ("  a module of 2 files more", more),
+    ):
+        lab.profile(profile)
+        _, result = lab.task("wheels.all")
+        count, seconds = result["compiles"]["files"], result["seconds"]["build"]
+        yield case, f"{count} files compiled; built in {seconds:.0f} s"
 
 
 def cold(lab: Lab) -> Rows:

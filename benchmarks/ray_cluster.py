@@ -25,7 +25,6 @@ from tempfile import TemporaryDirectory
 
 from compare import differences
 from ray_nodes import HEAD, Node, lan
-
 from sparkwheels import console, files, process
 from sparkwheels.build import run, usage
 from sparkwheels.build.budget import GIB, Budget

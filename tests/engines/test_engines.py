@@ -65,7 +65,7 @@ def test_a_step_does_not_outlive_us(sandbox, number):
     code = f"""
 from pathlib import Path
 from sparkwheels import engines, home
-engine = engines.builder(home.Home.find(), {sandbox.engine.name!r}, {parse_cpu()!r}, {base_image.DEFAULT!r})
+engine = engines.builder(home.Home.find(), *{sandbox.engine.name, parse_cpu(), base_image.DEFAULT})
 engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r})).run(
     "", "flock", "held", "sh", "-c", "touch started; sleep 300")
 """

@@ -41,7 +41,7 @@ def test_the_smallest_profile_from_git_to_another_machine(desk, home, tmp_path):
     assert wheel["action"] == "built"
     assert wheel["version"] == f"1.0+sm121a.{wheel['key']}"
     assert files.sha256(Path(wheel["path"])) == wheel["sha256"]
-    assert json.loads(member(wheel, "sparkwheels.json"))["inputs"]["source"] == repository.head()
+    assert json.loads(member(wheel, "sparkwheels.json"))["inputs"]["source"] == repository.head
     assert not list(home.vault.rglob("torch*"))
 
     second = desk.run("wheels.all", "--offline")
@@ -74,6 +74,15 @@ def test_plan_says_why_and_a_failure_leaves_the_release_as_it_was(desk, home):
     assert "NameError" in done.stderr
     assert promoted(home) == first["release"]
     assert files.sha256(Path(first["wheels"][0]["path"])) == first["wheels"][0]["sha256"]
+
+
+def test_a_new_version_needs_no_network(desk):
+    project, module = desk.root / "hello/pyproject.toml", desk.root / "hello/hello/__init__.py"
+    project.write_text(project.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))
+    for version, flags in (("1.0", []), ("1.1", ["--offline"])):
+        module.write_text(f'__version__ = "{version}"\n')
+        [row] = desk.run("wheels.plan", *flags)["wheels"]
+        assert row["version"].startswith(f"{version}+")
 
 
 def test_two_runs_at_once_agree_and_build_once(desk):
@@ -159,7 +168,7 @@ def test_a_wrong_hash_is_refused(desk):
     with PackageServer() as server:
         server.add_sdist("hello", "1.0")
         desk.profile(
-            f'upstream_index = "{server.url}/simple/"\n'
+            f'upstream_index = "{server.url}"\n'
             f'[components.hello]\nsdist = "hello==1.0"\nsha256 = "{"0" * 64}"'
         )
         done = desk.attempt("wheels.all")

@@ -30,7 +30,8 @@ class Api(http.server.BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "--hang" in sys.argv:
             stuck_in_a_kernel()
-        self.answer({"usage": {"completion_tokens": 0 if "--mute" in sys.argv else asked["max_tokens"]}})
+        count = 0 if "--mute" in sys.argv else asked["max_tokens"]
+        self.answer({"usage": {"completion_tokens": count}})
 
 assert "--crash" not in sys.argv and os.path.exists(sys.argv[2] + "/config.json")
 http.server.HTTPServer(("127.0.0.1", int(sys.argv[-1].partition("=")[2])), Api).serve_forever()

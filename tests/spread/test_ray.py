@@ -8,8 +8,8 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import psutil
-from compare import differences
 
+from compare import differences
 from gitserver import GitServer, write_files
 
 PATCH = "--- a/base/says.py\n+++ b/base/says.py\n@@ -1 +1 @@\n-WORD = 'plain'\n+WORD = 'patched'\n"

@@ -5,11 +5,11 @@ import sys
 from zipfile import ZipFile
 
 import pytest
-from compare import differences
 from hypothesis import given
 from hypothesis import strategies as st
-from ray_cluster import simulate
 
+from compare import differences
+from ray_cluster import simulate
 from sparkwheels import spread
 from sparkwheels.build.budget import GIB, Budget
 from sparkwheels.errors import BadInput, Failure

@@ -64,12 +64,12 @@ def _target(project: Project, lock: Lock, name: str, earlier: Mapping[str, Targe
     inputs = locked.inputs_for(project.cpu, python)
     pins = lock.builds[name].packages if name in lock.builds else ()
     environment = tuple(environments.wheels_for(project, pins))
-    platform = _platform(project, environment if recipe.compiles else None)
+    platform = platform_of(project, environment if recipe.compiles else None)
     requires = set(map(requirements.name_of, locked.requires))
     identity = {
         "recipe": f"{recipe.recipe}, revision {recipe.revision}",
         "version": f"{locked.name} {locked.version}",
-        "source": _content(source) if source else "",
+        "source": content_of(source) if source else "",
         "patches": " ".join(patch.digest[:16] for patch in project.patches[name]),
         "requirements": fingerprint(locked.requires)[:16],
         "overrides": ", ".join(
@@ -77,7 +77,7 @@ def _target(project: Project, lock: Lock, name: str, earlier: Mapping[str, Targe
         ),
         "build dependencies": fingerprint([wheel.sha256 for wheel in environment])[:16],
         **platform,
-        **{f"input {key}": _content(value) for key, value in inputs.items()},
+        **{f"input {key}": content_of(value) for key, value in inputs.items()},
         **{f"needs {earlier[need].locked.name}": earlier[need].key for need in recipe.needs},
         **{key: json.dumps(value, sort_keys=True) for key, value in recipe.settings().items()},
     }
@@ -91,7 +91,7 @@ def _target(project: Project, lock: Lock, name: str, earlier: Mapping[str, Targe
     )
 
 
-def _platform(project: Project, environment: tuple[PackageFile, ...] | None) -> dict[str, str]:
+def platform_of(project: Project, environment: tuple[PackageFile, ...] | None) -> dict[str, str]:
     """`environment` is None for a wheel that no compiler touches."""
     platform = {"arch": " ".join(map(str, project.profile.arch)), "cpu": project.cpu}
     if environment is None:
@@ -106,7 +106,7 @@ def _platform(project: Project, environment: tuple[PackageFile, ...] | None) -> 
     return platform | tools
 
 
-def _content(source: Source) -> str:
+def content_of(source: Source) -> str:
     if isinstance(source, Path):
         return f"tree {sources.tree_digest(source)[:32]}"
     if isinstance(source, GitPin):

@@ -37,13 +37,11 @@ def build(
     tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
     image = build(project, chosen, tags)
     data = {"release": chosen.id, "engine": image.program, "tags": image.tags, "size": image.size}
+    heading = f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:"
+    names = "\n  ".join([heading, *image.tags])
     return Outcome(
         data | {"checks": [outcome.model_dump() for outcome in image.outcomes]},
-        [
-            *([_table(image.outcomes), ""] if image.outcomes else []),
-            f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:",
-            *(f"  {name}" for name in image.tags),
-        ],
+        [_table(image.outcomes), "", names] if image.outcomes else [names],
     )
 
 

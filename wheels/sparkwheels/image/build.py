@@ -1,11 +1,12 @@
 """Make a release's runtime image, and tag it once smoke has passed in it."""
 
+import html
 import json
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sparkwheels import engines, environments, files, index, process
+from sparkwheels import engines, files, index, process
 from sparkwheels.engines import base_image, container, layers
 from sparkwheels.engines.base import INSIDE
 from sparkwheels.errors import Failure
@@ -98,7 +99,7 @@ def _add(
     scripts = [INSIDE / "furnish.py", INSIDE / "cuda_home.py"]
     trimming = project.profile.image.model_dump(include={"remove", "strip"})
     content = [
-        [wheel.sha256 for wheel in (*order.wheels, *order.carried)],
+        [wheel.sha256 for wheel in order.wheels],
         {at: x.hex() if isinstance(x, bytes) else files.sha256(x) for at, x in order.files.items()},
         [trimming, order.steps, *map(files.sha256, scripts)],
     ]
@@ -107,15 +108,10 @@ def _add(
     layer = layers.Layer(order.label, argv, content, changes=changes)
     if container.inspect(program, tag := layers.layer_tag(program, parent, layer)):
         return tag
-    if any(isinstance(wheel, PackageFile) for wheel in order.wheels):
-        # The vault has them already, so they need not cross the internet again.
-        wanted = environments.wheels_for(project, release.dependencies)
-        project.vault.fetch_all(wanted)
-        client.mirror(release, [project.vault.file(wheel) for wheel in wanted])
     home.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.work, prefix="layer-") as name:
         folder = Path(name)
-        for path in (*scripts, *map(project.vault.file, order.carried)):
+        for path in scripts:
             files.link_or_copy(path, folder / path.name)
         for number, source in enumerate(order.files.values()):
             if isinstance(source, bytes):
@@ -123,6 +119,7 @@ def _add(
             else:
                 files.link_or_copy(source, folder / str(number))
         (folder / "requirements.txt").write_text(hashed(order.wheels))
+        (folder / "links.html").write_text(_links(project, client, order))
         places = {place: str(number) for number, place in enumerate(order.files)}
         access = grant_access(client, release, folder, MOUNT)
         steps = {**NO_STEPS, **trimming, **order.steps, "files": places, "access": access}
@@ -130,3 +127,14 @@ def _add(
         return layers.add_layer(
             home, program, project.cpu, parent, replace(layer, mounts={MOUNT: folder})
         )
+
+
+def _links(project: Project, client: index.Index, order: orders.Order) -> str:
+    """Dependencies go from the vault to the index, so they need not cross the internet again.
+
+    They get a page of their own: a mirror would hide other Pythons' files from other hosts.
+    """
+    wheels = [wheel for wheel in order.wheels if isinstance(wheel, PackageFile)]
+    project.vault.fetch_all(wheels)
+    urls = (client.store(project.vault.file(wheel), wheel.sha256) for wheel in wheels)
+    return "".join(f'<a href="{html.escape(url)}"></a>\n' for url in urls)

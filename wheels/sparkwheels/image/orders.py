@@ -21,7 +21,6 @@ RELEASE_FILE = "/etc/sparkwheels/release.json"
 class Order:
     label: str
     wheels: Sequence[PackageFile | Wheel] = ()  # From the index, by hash.
-    carried: Sequence[PackageFile] = ()  # From the vault: the release does not lock them.
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     steps: Mapping[str, object] = field(default_factory=dict)  # For inside/furnish.py.
     changes: Sequence[str] = ()
@@ -33,8 +32,10 @@ def dependencies(project: Project, lock: Lock, release: Release) -> Order:
     wheels = environments.wheels_for(project, release.dependencies)
     return Order(
         "Installing the dependencies",
-        [wheel for wheel in wheels if wheel.name not in replaced],
-        environments.wheels_for(project, lock.image.packages),
+        [
+            *(wheel for wheel in wheels if wheel.name not in replaced),
+            *environments.wheels_for(project, lock.image.packages),
+        ],
         {"/usr/local/bin/uv": environments.uv_binary(project)},
         {
             "inherit": release.images_only,

@@ -99,7 +99,7 @@ class Index:
 
         login = f"://{USER}:{quote(self._token, safe='')}@" if self._token else "://"
         web = Web(Access(credentials=[self.url.replace("://", login, 1)]))
-        url = f"{self.url}/{_file_route(found.sha256, found.filename)}"
+        url = f"{self.url}/{file_route(found.sha256, found.filename)}"
         partial = destination.with_name(f".{found.sha256}.partial")
         destination.parent.mkdir(parents=True, exist_ok=True)
         lock = partial.with_suffix(".lock")
@@ -170,12 +170,18 @@ class Index:
         with console.progress("Mirroring") as report:
             for done, path in enumerate(files):
                 report(done, len(files))
-                if not self._holds(path.name, hashes[path.name]):
-                    self._require_fit(path)
-                    with path.open("rb") as file:
-                        self._call("PUT", _file_route(hashes[path.name], path.name), data=file)
+                self.store(path, hashes[path.name])
         filenames = [path.name for path in files]
         self._change(release.profile, "mirror", release=release.id, files=filenames)
+
+    def store(self, path: Path, sha256: str) -> str:
+        """Put a file on the index without listing it on any page. Returns its URL."""
+        route = file_route(sha256, path.name)
+        if not self._holds(path.name, sha256):
+            self._require_fit(path)
+            with path.open("rb") as file:
+                self._call("PUT", route, data=file)
+        return f"{self.url}/{route}"
 
     def _records(self, project: str) -> list[FileRecord]:
         return list(self._call("GET", f"-/projects/{project}")["files"])
@@ -251,7 +257,7 @@ class Index:
         raise (BadInput if answer.status_code == 404 else Failure)(message)
 
 
-def _file_route(sha256: str, filename: str) -> str:
+def file_route(sha256: str, filename: str) -> str:
     return f"-/files/{sha256}/{quote(filename)}"
 
 

@@ -32,9 +32,11 @@ def main() -> None:
         inherit = ["--system-site-packages"] if order["inherit"] else []
         run("uv", "venv", "--no-cache", f"--python={sys.executable}", *inherit, VENV)
     if (hashed := HERE / "requirements.txt").stat().st_size:
-        run(*INSTALL, "--require-hashes", f"--requirements={hashed}")
-    if loose := [*order["unhashed"], *HERE.glob("*.whl")]:
-        run(*INSTALL, *loose)
+        links = HERE / "links.html"
+        where = ["--no-index", f"--find-links={links}"]
+        run(*INSTALL, "--require-hashes", f"-r{hashed}", *(where if links.read_text() else ()))
+    if order["unhashed"]:
+        run(*INSTALL, *order["unhashed"])
     [site] = VENV.glob("lib/*/site-packages")
     for pattern in order["remove"]:
         for path in list(site.glob(pattern)):

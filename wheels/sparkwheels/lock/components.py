@@ -4,12 +4,14 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sparkwheels import environments, files, requirements, sources
 from sparkwheels.engines import Sandbox
 from sparkwheels.errors import BadInput, Failure, raise_all
 from sparkwheels.frozen import fingerprint
+from sparkwheels.lock import file
 from sparkwheels.lock.model import Component, Pinned, source_of
 from sparkwheels.lock.resolve import SPARK, Request, resolve
 from sparkwheels.pins import GitPin, PackageFile, PackagePin, Pin, UrlPin
@@ -26,7 +28,7 @@ def is_current(
 ) -> bool:
     want = project.profile.components[name].want()
     same_source = (old.source.asked if old.source else None) == (str(want) if want else None)
-    return same_source and old.spec == _spec(project, name, old.source, needed)
+    return same_source and old.spec == _spec(project, name, old.source, needed, old.watches)
 
 
 def lock_component(
@@ -62,7 +64,8 @@ def lock_component(
         inputs = dict(zip(facts.wants, pool.map(pin_input, facts.wants), strict=True))
     raise_all(sorted(faults, key=str))
     return Component(
-        spec=_spec(project, name, source, needed),
+        spec=_spec(project, name, source, needed, facts.watches),
+        watches=tuple(facts.watches),
         name=requirements.canonical(facts.name),
         version=_public_version(recipe.version or facts.version),
         requires=tuple(dict.fromkeys(map(requirements.checked, facts.requires))),
@@ -73,11 +76,19 @@ def lock_component(
 
 
 def _spec(
-    project: Project, name: str, source: Pinned | None, needed: Mapping[str, Component]
+    project: Project,
+    name: str,
+    source: Pinned | None,
+    needed: Mapping[str, Component],
+    watches: Sequence[str],
 ) -> str:
     recipe = project.profile.components[name]
-    patches = [p.digest for p in project.patches[name] if any(map(recipe.is_packaging, p.paths))]
-    local = recipe.path and sources.tree_digest(Path(recipe.path), recipe.is_packaging)
+
+    def is_packaging(path: str) -> bool:
+        return any(fnmatchcase(path, glob) for glob in (*recipe.packaging_files, *watches))
+
+    patches = [p.digest for p in project.patches[name] if any(map(is_packaging, p.paths))]
+    local = recipe.path and sources.tree_digest(Path(recipe.path), is_packaging)
     settings = [recipe.recipe, recipe.revision, recipe.surveyed_settings(), recipe.version]
     needs = {key: (other.version, other.spec) for key, other in needed.items()}
     return fingerprint(
@@ -150,10 +161,21 @@ def _survey(
                 [re.sub(r"\[.*?\]", "", line) for line in shared],
             )
             python = project.engine.toolchain.python
-            pins = resolve(project.vault, request, targets=[(project.cpu, python)])
+            pins = _locked_already(project, name, wanted) or resolve(
+                project.vault, request, targets=[(project.cpu, python)]
+            )
             return environments.sandbox(project, root, log, pins).adding(recipe.env)
 
         archive = project.vault.file(source) if isinstance(source, PackageFile | UrlPin) else None
         return recipe.survey(
             Survey(root / "src", archive, version, needed, project.profile.cuda, sandbox)
         )
+
+
+def _locked_already(project: Project, name: str, wanted: Sequence[str]) -> Sequence[PackagePin]:
+    """The component's build environment, if it has all that is wanted: that needs no network."""
+    lock = file.read_nearest(project.workspace, project.name)
+    had = lock.components[name].build_requires if name in lock.components else ()
+    same_extras = not project.profile.components[name].build_requires or project.offline
+    fits = same_extras and set(map(requirements.checked, wanted)) <= set(had)
+    return lock.builds[name].packages if fits and name in lock.builds else ()

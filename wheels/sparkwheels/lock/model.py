@@ -24,6 +24,7 @@ class Component(Frozen):
     version: str
     requires: tuple[str, ...] = ()
     build_requires: tuple[str, ...] = ()
+    watches: tuple[str, ...] = ()
     source: Pinned | None = None
     inputs: dict[str, Pinned] = {}
 

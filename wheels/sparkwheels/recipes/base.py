@@ -4,7 +4,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -60,6 +59,7 @@ class Facts:
     requires: Sequence[str] = ()
     build_requires: Sequence[str] = ()
     wants: Mapping[str, Want] = field(default_factory=dict)  # NAME@CPU is for that CPU alone.
+    watches: Sequence[str] = ()  # More packaging files, for this source.
 
 
 @dataclass(frozen=True)
@@ -105,16 +105,7 @@ class Recipe(Frozen):
     sources: ClassVar[tuple[str, ...]] = ("git", "sdist", "path")  # It takes one of these.
     compiles: ClassVar[bool] = True  # Whether the toolchain belongs in the key.
     changes_often: ClassVar[bool] = True  # Such wheels go into an image's last layer.
-    packaging_files: ClassVar[tuple[str, ...]] = (
-        *(
-            "pyproject.toml",
-            "setup.py",
-            "setup.cfg",
-            "requirements*",
-            "[Vv][Ee][Rr][Ss][Ii][Oo][Nn]*",
-        ),
-        *("*/*version*.py", "*/__about__.py", "*/__init__.py"),
-    )
+    packaging_files: ClassVar[tuple[str, ...]] = ()  # A change to one calls for a new survey.
     not_in_key: ClassVar[frozenset[str]] = frozenset()  # Settings that cannot change the wheel.
     checks: ClassVar[tuple[Check, ...]] = ()
 
@@ -177,10 +168,6 @@ class Recipe(Frozen):
     def surveyed_settings(self) -> dict[str, Any]:
         """Those that change what its survey finds."""
         return self.settings()
-
-    def is_packaging(self, path: str) -> bool:
-        """Whether a change to this file calls for a new survey."""
-        return any(fnmatchcase(path, glob) for glob in self.packaging_files)
 
     def refusal(self, path: str) -> str | None:
         """Why a patch to this file could have no effect."""

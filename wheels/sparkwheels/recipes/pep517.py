@@ -20,10 +20,14 @@ if TYPE_CHECKING:
     from sparkwheels.build.job import Job
 
 IMPORTS = Check("load", INSIDE / "imports.py", "import_all", "imports")
+VERSION_FILES = ("*version*", "*VERSION*", "*__about__.py", "*__init__.py")
 
 
 class Pep517(Recipe):
     checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
+    packaging_files: ClassVar[tuple[str, ...]] = (
+        *("*pyproject.toml", "*setup.py", "*setup.cfg", "*requirements*"),
+    )
 
     cuda: bool = Field(False, description="Give its build nvcc and CUDA's headers.")
     subdirectory: str = Field(
@@ -52,7 +56,9 @@ class Pep517(Recipe):
         [metadata] = out.glob("*.dist-info/METADATA")
         found = HeaderParser().parsestr(files.read_text(metadata))
         requires = found.get_all("Requires-Dist", [])
-        return Facts(found["Name"], found["Version"], requires, build_requires)
+        # A release has its version for good; elsewhere it may be read from almost any file.
+        watches = () if "version" in project or survey.archive else VERSION_FILES
+        return Facts(found["Name"], found["Version"], requires, build_requires, watches=watches)
 
     def build(self, job: "Job") -> Draft:
         return Draft(build_wheel(job, subdirectory=self.subdirectory), "built from source")

@@ -26,7 +26,6 @@ BINARY = re.compile(r"\.(so|a)(\.\d+)*$|\.dist-info/")
 class Repack(Recipe):
     sources: ClassVar[tuple[str, ...]] = ("wheel",)
     compiles: ClassVar[bool] = False
-    packaging_files: ClassVar[tuple[str, ...]] = ()
     checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
     # Patches name files as the source tree does: where each of its folders is in the wheel.
     layout: ClassVar[Mapping[str, str]] = {"": "", "src/": ""}

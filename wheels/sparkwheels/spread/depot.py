@@ -17,7 +17,7 @@ from sparkwheels.frozen import fingerprint
 from sparkwheels.home import Home
 from sparkwheels.index import Found, Index, NameTaken
 from sparkwheels.index.address import Address
-from sparkwheels.index.client import _file_route
+from sparkwheels.index.client import file_route
 from sparkwheels.pins import GitPin, PackageFile, UrlPin
 from sparkwheels.sources import Vault, git, local
 from sparkwheels.sources.downloads import filename
@@ -41,7 +41,7 @@ class Depot(Index):
                 self._require_fit(wheel)
                 try:
                     with wheel.open("rb") as file:
-                        self._call("PUT", _file_route(sha256, wheel.name), data=file)
+                        self._call("PUT", file_route(sha256, wheel.name), data=file)
                 except Failure:
                     if not self._holds(wheel.name, sha256):  # Else another node was quicker.
                         raise

@@ -151,7 +151,7 @@ class Worker:
 
     def _require_same_key(self, target: Target) -> None:
         recipe, project = target.recipe, self._project
-        own = plan._platform(project, target.environment if recipe.compiles else None)
+        own = plan.platform_of(project, target.environment if recipe.compiles else None)
         own["recipe"] = f"{recipe.recipe}, revision {recipe.revision}"
         theirs = dict(target.identity)
         if target.environment:  # These wheels were chosen for one Python, key or no key.
@@ -189,7 +189,7 @@ class Worker:
         tree = self.home.work / self.order.run / f"{target.key}-source"
         if not tree.exists():
             self._depot.receive_tree(f"{self.order.run} {target.key}", tree)
-        if plan._content(tree) != target.identity["source"]:
+        if plan.content_of(tree) != target.identity["source"]:
             raise Failure(f"{target.source} changed as the build began", "Run this again.")
         return tree
 
