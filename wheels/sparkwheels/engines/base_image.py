@@ -1,5 +1,6 @@
 """The image under the builder and the runtime: pulled, or else bootstrapped."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -43,10 +44,7 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
                 if not replaceable:
                     raise
                 console.warn(f"{failure.message}\nBootstrapping Debian 13 in its place.")
-        archive = _root_file_system(home, cpu, offline=offline)
-        os_name, _, arch = PLATFORMS[cpu].partition("/")
-        flags = [f"--platform={os_name}/{arch}" if program == "docker" else f"--arch={arch}"]
-        process.run([program, "import", *flags, archive, bootstrapped])
+        _load(program, cpu, _root_file_system(home, cpu, offline=offline), bootstrapped)
         return bootstrapped
 
 
@@ -65,6 +63,24 @@ def _pull(program: str, cpu: Cpu, reference: str, *, offline: bool) -> None:
     except process.CommandFailed as error:
         reason = error.output.strip().rpartition("\n")[2].rpartition(": ")[2]
         raise Unreachable(f"base image {reference} cannot be pulled: {reason}") from error
+
+
+def _load(program: str, cpu: Cpu, layer: Path, tag: str) -> None:
+    """`import` would be simpler, but Docker 20 labels whatever it imports with the host's CPU."""
+    import tarfile
+    import tempfile
+
+    system, _, arch = PLATFORMS[cpu].partition("/")
+    layers = {"type": "layers", "diff_ids": [f"sha256:{files.sha256(layer)}"]}
+    config = {"os": system, "architecture": arch, "config": {}, "rootfs": layers, "history": [{}]}
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": [layer.name]}]
+    with tempfile.TemporaryDirectory(dir=layer.parent) as folder:
+        with tarfile.open(image := Path(folder, "image.tar"), "w", dereference=True) as archive:
+            archive.add(layer, layer.name)
+            for name, content in (("config.json", config), ("manifest.json", manifest)):
+                Path(folder, name).write_text(json.dumps(content))
+                archive.add(Path(folder, name), name)
+        process.run([program, "load", "--input", image])
 
 
 def _root_file_system(home: Home, cpu: Cpu, *, offline: bool) -> Path:

@@ -99,7 +99,7 @@ class Index:
 
         login = f"://{USER}:{quote(self._token, safe='')}@" if self._token else "://"
         web = Web(Access(credentials=[self.url.replace("://", login, 1)]))
-        url = f"{self.url}/{file_route(found.sha256, found.filename)}"
+        url = f"{self.url}/{_file_route(found.sha256, found.filename)}"
         partial = destination.with_name(f".{found.sha256}.partial")
         destination.parent.mkdir(parents=True, exist_ok=True)
         lock = partial.with_suffix(".lock")
@@ -176,7 +176,7 @@ class Index:
 
     def store(self, path: Path, sha256: str) -> str:
         """Put a file on the index without listing it on any page. Returns its URL."""
-        route = file_route(sha256, path.name)
+        route = _file_route(sha256, path.name)
         if not self._holds(path.name, sha256):
             self._require_fit(path)
             with path.open("rb") as file:
@@ -257,7 +257,7 @@ class Index:
         raise (BadInput if answer.status_code == 404 else Failure)(message)
 
 
-def file_route(sha256: str, filename: str) -> str:
+def _file_route(sha256: str, filename: str) -> str:
     return f"-/files/{sha256}/{quote(filename)}"
 
 

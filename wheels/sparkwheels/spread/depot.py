@@ -17,7 +17,6 @@ from sparkwheels.frozen import fingerprint
 from sparkwheels.home import Home
 from sparkwheels.index import Found, Index, NameTaken
 from sparkwheels.index.address import Address
-from sparkwheels.index.client import file_route
 from sparkwheels.pins import GitPin, PackageFile, UrlPin
 from sparkwheels.sources import Vault, git, local
 from sparkwheels.sources.downloads import filename
@@ -37,14 +36,11 @@ class Depot(Index):
         """Store a wheel, without twine's start-up. The first upload of a name wins."""
         sha256 = files.sha256(wheel)
         with suppress(NameTaken):
-            if not self._holds(wheel.name, sha256):
-                self._require_fit(wheel)
-                try:
-                    with wheel.open("rb") as file:
-                        self._call("PUT", file_route(sha256, wheel.name), data=file)
-                except Failure:
-                    if not self._holds(wheel.name, sha256):  # Else another node was quicker.
-                        raise
+            try:
+                self.store(wheel, sha256)
+            except Failure:
+                if not self._holds(wheel.name, sha256):  # Else another node was quicker.
+                    raise
 
     def parcel(self, key: str) -> Found | None:
         return self.find(*_name_and_label(key), cpu="any")
