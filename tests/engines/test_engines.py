@@ -13,6 +13,7 @@ from sparkwheels.build.budget import GIB, Budget
 from sparkwheels.engines import Sandbox, StepFailed, base_image
 from sparkwheels.errors import BadInput
 from sparkwheels.target import parse_cpu
+from support import need
 
 
 @pytest.fixture
@@ -27,18 +28,17 @@ def test_words_stay_words_and_the_users_variables_stay_out(sandbox, monkeypatch)
     assert sandbox.run("", "sh", "-c", 'echo "$1|$CFLAGS"', "sh", text) == f"{text}|"
 
 
+@pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
 def test_a_container_has_no_network_and_cannot_write_to_its_inputs(sandbox, tmp_path):
-    if sandbox.engine.name == "host":
-        pytest.skip("the host engine has no isolation")
     (tmp_path / "input").mkdir()
     assert sandbox.run("", "grep", "-c", "", "/proc/net/route") == "1"  # Its heading alone.
     with pytest.raises(StepFailed):
         sandbox.adding(readable={"input": tmp_path / "input"}).run("", "touch", "input/x")
 
 
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_docker_leaves_a_plain_user_no_files_of_roots(sandbox, monkeypatch):
-    if sandbox.engine.name != "docker" or os.getuid() != 0:
-        pytest.skip("root stands in for a member of the docker group")
+    need(os.getuid() == 0, "root, to stand in for a member of the docker group")
     for name in ("", "home", "tmp"):
         (sandbox.root / name).mkdir(exist_ok=True)
         os.chown(sandbox.root / name, 1234, 1234)
@@ -63,8 +63,10 @@ def test_a_failure_gives_the_first_error_the_log_and_a_shell(sandbox):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_step_does_not_outlive_us(sandbox, number):
     code = f"""
+import signal
 from pathlib import Path
 from sparkwheels import engines, home
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 engine = engines.builder(home.Home.find(), *{sandbox.engine.name, parse_cpu(), base_image.DEFAULT})
 engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r})).run(
     "", "flock", "held", "sh", "-c", "touch started; sleep 300")
@@ -76,12 +78,12 @@ engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r}))
         with pytest.raises(Timeout):
             FileLock(sandbox.root / "held").acquire(timeout=0)
         parent.send_signal(number)
+        parent.wait(timeout=60)
     FileLock(sandbox.root / "held").acquire(timeout=60)
 
 
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_the_memory_limit_is_hard_and_a_killed_step_goes_on_with_fewer_jobs(sandbox, home, capfd):
-    if sandbox.engine.name != "docker":
-        pytest.skip("one engine that enforces limits is enough")
     hungry = "import json; b'x' * ((json.load(open('gate.json'))['jobs'] - 1) << 31)"
     sandbox = compilers.equip(home, sandbox)
     compilers.run(home, sandbox, Budget(2, GIB), (), "Compiling", ["python3", "-c", hungry])

@@ -36,7 +36,13 @@ def build(
     chosen = index.find_release(project.home, project.name, project.cpu, release)
     tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
     image = build(project, chosen, tags)
-    data = {"release": chosen.id, "engine": image.program, "tags": image.tags, "size": image.size}
+    data: dict[str, object] = {
+        "release": chosen.id,
+        "engine": image.program,
+        "tags": image.tags,
+        "size": image.size,
+    }
+    data["smoke_seconds"] = image.smoke_seconds
     heading = f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:"
     names = "\n  ".join([heading, *image.tags])
     return Outcome(

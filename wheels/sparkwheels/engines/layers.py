@@ -32,7 +32,9 @@ class Layer:
     argv: Sequence[str]
     content: object = None  # What the mounts contribute to the result.
     mounts: Mapping[str, Path] = field(default_factory=dict)  # Read-only, by absolute path.
-    changes: Sequence[str] = ()  # Containerfile instructions: ENV, LABEL, CMD.
+    # These stay in the image. As flags of `run` they need no quoting, on which the engines differ.
+    env: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def apt_layer(packages: Sequence[str]) -> Layer:
@@ -42,19 +44,23 @@ def apt_layer(packages: Sequence[str]) -> Layer:
 class _Committable(container.ContainerEngine):
     """Runs a layer's command as root, in a container that stays to be committed."""
 
-    def __init__(self, program: str, cpu: Cpu, parent: str) -> None:
+    def __init__(self, program: str, cpu: Cpu, parent: str, labels: Mapping[str, str]) -> None:
         super().__init__(program, cpu, lambda: parent)
+        self._labels = labels
         self.container = f"sparkwheels-layer-{os.urandom(6).hex()}"
 
     def command(self, step: Step, *, interactive: bool = False) -> list[str]:
         mounts = [container.volume(path, Path(at), "ro") for at, path in step.readable.items()]
         flags = [f"--name={self.container}", "--interactive", "--network=host", "--user=0"]
+        flags += [f"--env={name}={value}" for name, value in step.env.items()]
+        flags += [f"--label={name}={value}" for name, value in self._labels.items()]
         return [*self.run_words(), *flags, *mounts, self.image, *TETHER, *step.argv]
 
 
 def layer_tag(program: str, parent: str, layer: Layer) -> str:
     parent_id = (container.inspect(program, parent) or {})["Id"]
-    return f"{REPOSITORY}:{fingerprint([parent_id, layer.argv, layer.content, layer.changes])[:16]}"
+    settings = [*layer.env.items(), *layer.labels.items()]
+    return f"{REPOSITORY}:{fingerprint([parent_id, layer.argv, layer.content, settings])[:16]}"
 
 
 def add_layer(home: Home, program: str, cpu: Cpu, parent: str, layer: Layer) -> str:
@@ -64,13 +70,12 @@ def add_layer(home: Home, program: str, cpu: Cpu, parent: str, layer: Layer) -> 
     with home.exclusive(name, layer.label.lower()):
         if container.inspect(program, tag):
             return tag
-        engine = _Committable(program, cpu, parent)
-        changes = [f"--change={line}" for line in ('CMD ["bash"]', *layer.changes)]
+        engine = _Committable(program, cpu, parent, layer.labels)
         try:
-            step = Step(layer.argv, home.root, readable=layer.mounts)
+            step = Step(layer.argv, home.root, layer.env, readable=layer.mounts)
             run_logged(engine, step, layer.label, home.logs / f"{name}.log")
             with console.progress("Committing the layer"):
-                process.run([program, "commit", *changes, engine.container, tag])
+                process.run([program, "commit", '--change=CMD ["bash"]', engine.container, tag])
         finally:
             engine.stop()
             with suppress(process.CommandFailed):

@@ -3,6 +3,7 @@
 import html
 import json
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class Image:
     tags: tuple[str, ...]
     size: int
     outcomes: list[Outcome]  # Empty if this very image had passed before.
+    smoke_seconds: float
 
 
 def build(project: Project, release: Release, tags: list[str], scope: Scope | None = None) -> Image:
@@ -41,7 +43,7 @@ def build(project: Project, release: Release, tags: list[str], scope: Scope | No
     with project.home.in_use(), index.connect(project.home, project.vault.upstream) as client:
         lower, image = _layers(project, client, release)
         before, now = (container.inspect(program, name) or {} for name in (own_tag, image))
-        outcomes = []
+        outcomes, start = [], time.monotonic()
         if scope or before.get("Id") != now["Id"]:
             engine = container.ContainerEngine(program, project.cpu, lambda: image)
             engine.toolchain = project.engine.toolchain
@@ -51,11 +53,12 @@ def build(project: Project, release: Release, tags: list[str], scope: Scope | No
                 project, engine, release, scope or Scope(slow=True), toolkit, cache
             )
             smoke.record(client, release, outcomes)
+        seconds = time.monotonic() - start
     names = tuple(dict.fromkeys([own_tag, *tags]))
     for name in names:
         process.run([program, "tag", image, name])
     size = process.run([program, "image", "inspect", "--format={{.Size}}", image])
-    return Image(program, names, int(size), outcomes)
+    return Image(program, names, int(size), outcomes, seconds)
 
 
 def usual_tags(project: Project, release: Release, is_default: bool) -> list[str]:
@@ -104,8 +107,8 @@ def _add(
         [trimming, order.steps, *map(files.sha256, scripts)],
     ]
     argv = ["python3", "-B", f"{MOUNT}/furnish.py"]
-    changes = [f"LABEL {naming.LAYER_LABEL}=runtime", *order.changes]
-    layer = layers.Layer(order.label, argv, content, changes=changes)
+    labels = {naming.LAYER_LABEL: "runtime", **order.labels}
+    layer = layers.Layer(order.label, argv, content, env=order.env, labels=labels)
     if container.inspect(program, tag := layers.layer_tag(program, parent, layer)):
         return tag
     home.work.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """What goes into each layer of a runtime image, from the slowest to change to the quickest."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -23,7 +22,8 @@ class Order:
     wheels: Sequence[PackageFile | Wheel] = ()  # From the index, by hash.
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     steps: Mapping[str, object] = field(default_factory=dict)  # For inside/furnish.py.
-    changes: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def dependencies(project: Project, lock: Lock, release: Release) -> Order:
@@ -70,7 +70,8 @@ def top(project: Project, release: Release, path: str, present: Sequence[str]) -
         lively,
         files={RELEASE_FILE: release.model_dump_json(indent=2).encode()},
         steps={"unhashed": [METAPACKAGE]},
-        changes=[*_instructions("ENV", env), *_instructions("LABEL", labels)],
+        env=env,
+        labels=labels,
     )
 
 
@@ -84,11 +85,6 @@ def _has_nvcc(release: Release) -> bool:
 
 def _names(wheels: Sequence[Wheel]) -> str:
     return ", ".join(wheel.component for wheel in wheels) or "files"
-
-
-def _instructions(verb: str, values: Mapping[str, str]) -> list[str]:
-    quoted = {k: json.dumps(v, ensure_ascii=False).replace("$", r"\$") for k, v in values.items()}
-    return [f"{verb} {key}={value}" for key, value in quoted.items()]
 
 
 def _downloads(project: Project) -> dict[str, Path | bytes]:
