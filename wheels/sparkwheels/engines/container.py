@@ -6,13 +6,17 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
-from sparkwheels import process
+from sparkwheels import files, process
 from sparkwheels.engines.base import TETHER, Engine, Step, Toolchain
 from sparkwheels.errors import BadInput
-from sparkwheels.target import PLATFORMS, Cpu
+from sparkwheels.target import PLATFORMS, Cpu, parse_cpu
 
 ROOT = Path("/sparkwheels")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+NEOVERSE_N1 = (
+    "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
+    "CPU variant\t: 0x4\nCPU part\t: 0xd0c\nCPU revision\t: 1\n"
+)
 
 
 def inspect(program: str, image: str) -> dict[str, object] | None:
@@ -84,6 +88,8 @@ class ContainerEngine(Engine):
         if step.gpu:
             gpus = "--gpus=all" if self.name == "docker" else "--device=nvidia.com/gpu=all"
             words += [gpus, "--ipc=host"]
+        if self._cpu == "aarch64" != parse_cpu():
+            words += _emulating_arm(step.root)
         words += [volume(step.root, ROOT, "rw"), f"--workdir={ROOT}"]
         for mode, mounts in (("ro", step.readable), ("rw", step.writable)):
             for name, source in mounts.items():
@@ -98,6 +104,16 @@ def run_words(program: str, cpu: Cpu) -> list[str]:
         *(program, "run", f"--platform={PLATFORMS[cpu]}", "--pull=never", "--entrypoint="),
         "--security-opt=label=disable",  # SELinux would otherwise hide the mounts.
     ]
+
+
+def _emulating_arm(root: Path) -> list[str]:
+    """Older QEMUs show the host's /proc/cpuinfo, on which importing torch crashes."""
+    cpuinfo = root / "cpuinfo"
+    if not cpuinfo.exists():
+        cores = range(os.cpu_count() or 1)
+        files.write_text(cpuinfo, "".join(f"processor\t: {n}\n{NEOVERSE_N1}\n" for n in cores))
+
+    return [volume(cpuinfo, Path("/proc/cpuinfo"), "ro"), "--env=QEMU_CPU=neoverse-n1"]
 
 
 def _make_mount_point(path: Path, source: Path) -> None:
