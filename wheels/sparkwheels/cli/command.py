@@ -1,7 +1,9 @@
 """Turns a plain function into an Invoke task, and is the one place that renders errors."""
 
+import gc
 import inspect
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -80,6 +82,9 @@ def _words_after_dashes() -> tuple[str, ...]:
 
 
 def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
+    # Most of a run with nothing to do is imports, and these two make them quicker.
+    gc.set_threshold(100_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # A closed terminal or a `kill` cleans up just as Ctrl-C does, unless nohup said otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
