@@ -34,10 +34,17 @@ class Lab:
         files.write_text(self.root / f"pins/{PROFILE}.toml", f'extends = "{self.parent}"\n{text}')
 
     def patch(self, component: str, path: str, line: str) -> str:
-        """Put a line at the top of a file, new for each run. Returns the profile's table."""
-        diff = f"--- a/{path}\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line.format(time.time_ns())}\n"
-        files.write_text(self.root / f"patches/{component}.patch", diff)
-        return f'[components.{component}]\npatches = ["{component}.patch"]\n'
+        """Put a line, new for each run, at the top of a file. Returns the profile's table."""
+        project, tree = Project.open(self.parent), self.root / "original"
+        source = plan(project, refresh.current(project))[component].source
+        assert source is not None
+        project.profile.components[component].lay_out(project.vault, source, tree, [path])
+        first = files.read_text(tree / path).partition("\n")[0]
+        files.remove(tree)
+        hunk = f"@@ -1 +1,2 @@\n+{line.format(time.time_ns())}\n {first}\n"
+        patch = self.root / f"patches/{component}.patch"
+        files.write_text(patch, f"--- a/{path}\n+++ b/{path}\n{hunk}")
+        return f'[components.{component}]\npatches = ["{patch.name}"]\n'
 
     def task(self, name: str, *words: str, **env: str) -> tuple[float, dict[str, Any]]:
         """The real command's wall time and result."""

@@ -12,6 +12,7 @@ from sparkwheels.engines import Toolchain
 from sparkwheels.engines.host import HostEngine
 from sparkwheels.lock import file
 from sparkwheels.plan import key_of, plan
+from sparkwheels.profile.inherit import merge
 from sparkwheels.project import Project
 from support import CHECKOUT
 
@@ -54,8 +55,6 @@ CHANGES = [
 
 
 def keys(changes=()):
-    from sparkwheels.profile.inherit import merge
-
     edits, toolchain, cpu = {}, TOOLCHAIN, "aarch64"
     for kind, value, _ in changes:
         edits = merge(edits, value) if kind == "profile" else edits

@@ -57,7 +57,9 @@ def seal(draft: Draft, target: Target, overrides: Sequence[str], directory: Path
         f"{info}/METADATA": _metadata(
             wheelfile.read(members[f"{info}/METADATA"]), target, overrides
         ),
-        f"{info}/WHEEL": wheelfile.wheel_header(tags, pure=header["Root-Is-Purelib"] == "true"),
+        f"{info}/WHEEL": wheelfile.wheel_header(
+            tags, pure=str(header["Root-Is-Purelib"]).lower() == "true"
+        ),
         f"{info}/{RECORD}": record.model_dump_json(indent=2).encode(),
     }
     fields = zip(*(tag.split("-") for tag in tags), strict=True)

@@ -16,5 +16,9 @@ def import_all(context: dict[str, Any]) -> str:
     default = sorted(name for name in tops - NOT_FOR_USERS if name.isidentifier())
     names = json.loads(inputs["imports"]) if "imports" in inputs else default
     for name in names:
-        import_module(name)
+        try:
+            import_module(name)
+        except ImportError:
+            print(f"sparkwheels: if {name} need not import here, set the component's `imports`")
+            raise
     return ", ".join(names) or "nothing to import"

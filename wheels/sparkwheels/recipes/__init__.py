@@ -7,7 +7,7 @@ from sparkwheels.recipes.base import Recipe
 
 RECIPES = {
     "pep517": "pep517.Pep517",
-    "release": "release.Repack",
+    "release": "release.AnyRelease",
     "cuda-home": "cuda_home.CudaHome",
     "vllm": "vllm.source.Vllm",
     "vllm-release": "vllm.release.VllmRelease",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from sparkwheels.build.job import Job
 
 IMPORTS = Check("load", INSIDE / "imports.py", "import_all", "imports")
+Imports = Annotated[
+    tuple[str, ...] | None,
+    Field(description="The modules that smoke imports (default: its top-level ones)."),
+]
 VERSION_FILES = ("*version*", "*VERSION*", "*__about__.py", "*__init__.py")
 
 
@@ -35,9 +39,7 @@ class Pep517(Recipe):
         pattern=r"^([\w-][\w.-]*/?)*$",
         description="Where the project is, if not at the top of the source.",
     )
-    imports: tuple[str, ...] | None = Field(
-        None, description="The modules that smoke imports (default: its top-level ones)."
-    )
+    imports: Imports = None
 
     def survey(self, survey: Survey) -> Facts:
         root = survey.tree / self.subdirectory

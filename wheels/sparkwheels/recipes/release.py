@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from sparkwheels import wheelfile
 from sparkwheels.pins import PackageFile, Source
 from sparkwheels.recipes.base import Check, Draft, Facts, Recipe, Survey
-from sparkwheels.recipes.pep517 import IMPORTS
+from sparkwheels.recipes.pep517 import IMPORTS, Imports
 
 if TYPE_CHECKING:
     from sparkwheels.build.job import Job
@@ -26,7 +26,6 @@ BINARY = re.compile(r"\.(so|a)(\.\d+)*$|\.dist-info/")
 class Repack(Recipe):
     sources: ClassVar[tuple[str, ...]] = ("wheel",)
     compiles: ClassVar[bool] = False
-    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
     # Patches name files as the source tree does: where each of its folders is in the wheel.
     layout: ClassVar[Mapping[str, str]] = {"": "", "src/": ""}
 
@@ -79,3 +78,9 @@ class Repack(Recipe):
         # The file's name is what installers go by; a WHEEL file may disagree with it.
         tags = wheelfile.tags_of(source.filename)
         return Draft(members, "binaries from the release wheel", tags=tags, repacked=True)
+
+
+class AnyRelease(Repack):
+    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
+
+    imports: Imports = None

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from sparkwheels import files, requirements
+from sparkwheels.errors import BadInput
 from sparkwheels.recipes import pep517
 from sparkwheels.recipes.base import Check, Draft, Facts, Recipe, Survey
 
@@ -45,8 +46,6 @@ class FlashInfer(Recipe):
 
 def needed_by(survey: Survey) -> "Component":
     """The flashinfer-python that one of its caches is for."""
-    from sparkwheels.errors import BadInput
-
     for component in survey.needed.values():
         if component.name == NAME:
             return component
