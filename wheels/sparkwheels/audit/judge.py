@@ -54,7 +54,7 @@ def _findings(package: Package, archs: Sequence[Arch], driver: int) -> Iterator[
     yield from packages.system_findings(package)
     binaries = {path: b for path, b in package.contents.binaries.items() if b.fatbins}
     for path, binary in binaries.items():
-        yield from kernels.library_findings(path, binary, archs, driver)
+        yield from kernels.findings_of_library(path, binary, archs, driver)
 
     # Upstream's own jit-cache is a shim, which requires one package of modules for each arch.
     shim = any(wanted.name.startswith(f"{JIT_CACHE}-") for wanted in package.requirements())

@@ -28,7 +28,7 @@ def survey(path: str, binary: Binary, archs: Sequence[Arch], driver: int) -> Lib
     return Library(path=path, loose=binary.loose, compiled=compiled, on=on)
 
 
-def library_findings(
+def findings_of_library(
     path: str, binary: Binary, archs: Sequence[Arch], driver: int
 ) -> Iterator[Finding]:
     if is_unloadable(binary, archs):

@@ -37,8 +37,8 @@ COSTS = (
 @dataclass(frozen=True)
 class Module:
     name: str
-    ninja: str  # As the builder sees it, like `library` and `objects`.
-    library: str
+    ninja: str  # As the builder sees it, like `output` and `objects`.
+    output: str
     objects: Sequence[str]
     kept: Path
     costs: Sequence[tuple[int, float]]  # Each object's memory and seconds.
@@ -139,7 +139,7 @@ class JitCache(Recipe):
         for module in modules:
             lines += [
                 f"subninja {module.ninja}",
-                f"build parts/{module.kept.name}: keep {module.library}",
+                f"build parts/{module.kept.name}: keep {module.output}",
             ]
             lines += [f"  partial = {job.target.key}-{module.kept.name}.partial"]
         (job.root / "modules.ninja").write_text("\n".join([*lines, ""]))

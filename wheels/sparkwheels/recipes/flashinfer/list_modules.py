@@ -89,7 +89,7 @@ def main(root: str, patterns: str) -> None:
                 {
                     "name": name,
                     "ninja": str(spec.ninja_path),
-                    "library": str(spec.jit_library_path),
+                    "output": str(spec.jit_library_path),
                     "objects": [output.rstrip(":") for output in outputs if output.endswith(".o:")],
                     "digest": digest(spec, root),
                 }
