@@ -77,9 +77,9 @@ def open_lab(parent: str) -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(dir=usual.root, prefix="bench-") as folder, chdir(folder):
         lab = Lab(Path(folder), Home(Path(folder, "home")), parent)
         lab.home.root.mkdir()
-        process.run(
-            ["cp", "-al", usual.vault, usual.cache, usual.wheels, usual.index, lab.home.root]
-        )
+        # A hard link changes a file's ctime, and uv would then unpack every wheel again.
+        lab.home.vault.symlink_to(usual.vault)
+        process.run(["cp", "-al", usual.cache, usual.wheels, usual.index, lab.home.root])
         os.environ["SPARKWHEELS_HOME"] = str(lab.home.root)
         os.environ.pop("SPARKWHEELS_INDEX_URL", None)
         lab.profile()
