@@ -1,6 +1,7 @@
 """The whole pipeline on small projects, through the real command."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -174,3 +175,14 @@ def test_a_wrong_hash_is_refused(desk):
         done = desk.attempt("wheels.all")
     assert done.returncode == 2
     assert "demo.toml: hello: hello-1.0.tar.gz has sha256" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["--list", "wheels.plan --profile demo --engine host --json"])
+def test_a_reader_that_leaves_early_gets_no_traceback(desk, words):
+    reading, writing = os.pipe()
+    os.close(reading)
+    argv = [sys.executable, "-m", "sparkwheels", *words.split()]
+    done = subprocess.run(argv, cwd=desk.root, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert done.returncode == 141
+    assert "BrokenPipeError" not in done.stderr

@@ -1,5 +1,8 @@
 """What people see. Progress goes to stderr, results to stdout, and no text is read as markup."""
 
+import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,6 +39,19 @@ def warn(message: str) -> None:
 
 def show(result: "RenderableType") -> None:
     _console(stderr=False).print(result, soft_wrap=isinstance(result, str))
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """End quietly, as other tools do, once `| head` has read enough."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":

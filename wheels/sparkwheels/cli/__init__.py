@@ -8,6 +8,7 @@ from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 from invoke.tasks import Task
 
+from sparkwheels import console
 from sparkwheels.errors import BadInput, suggest
 
 
@@ -45,4 +46,5 @@ class _Program(Program):
 
 
 def main() -> None:
-    _Program(namespace=namespace, name="sparkwheels", binary="sparkwheels").run()
+    with console.reader_may_leave():
+        _Program(namespace=namespace, name="sparkwheels", binary="sparkwheels").run()

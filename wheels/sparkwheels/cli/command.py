@@ -64,7 +64,8 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
             given |= {key: tuple(given.get(key) or ()) for key in repeatable}
             if wants_remainder:
                 given["remainder"] = _words_after_dashes()
-            _finish(lambda: function(**given), as_json=json, debug=debug)
+            with console.reader_may_leave():
+                _finish(lambda: function(**given), as_json=json, debug=debug)
 
         body.__doc__ = function.__doc__
         body.__name__ = function.__name__
