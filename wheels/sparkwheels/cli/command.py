@@ -1,5 +1,6 @@
 """Turns a plain function into an Invoke task, and is the one place that renders errors."""
 
+import atexit
 import gc
 import inspect
 import json
@@ -83,8 +84,9 @@ def _words_after_dashes() -> tuple[str, ...]:
 
 
 def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
-    # Most of a run with nothing to do is imports, and these two make them quicker.
+    # Most of a run with nothing to do is imports and their teardown, which these make quicker.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # A closed terminal or a `kill` cleans up just as Ctrl-C does, unless nohup said otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
