@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from sparkwheels.build.usage import REPORT, Usage
 from sparkwheels.errors import BadInput
 from sparkwheels.inside import gate
 from sparkwheels.inside.gate import Ticket, admitted
+from support import need
 
 
 def waiting(name, memory, seconds=1.0):
@@ -48,9 +51,10 @@ def launch(tmp_path):
     }
     (tmp_path / "gate.json").write_text(json.dumps(settings))
 
-    def launch(script, output):
-        argv = [sys.executable, "-IS", gate.__file__, "sh", "-c", script, "sh", "-o", output]
-        env = {"SPARKWHEELS_GATE": str(tmp_path / "gate.json")}
+    def launch(script, output, command=None):
+        command = command or ["sh", "-c", script, "sh"]
+        argv = [sys.executable, "-IS", gate.__file__, *command, "-o", output]
+        env = os.environ | {"SPARKWHEELS_GATE": str(tmp_path / "gate.json")}
         return subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
 
     return launch
@@ -78,6 +82,23 @@ def test_an_ordinary_error_passes_through_once(launch, tmp_path):
     done = launch("echo oops >&2; exit 2", "x.o")
     assert (done.returncode, done.stderr) == (2, "oops\n")
     assert len(Usage.read(tmp_path).compiles) == 1
+
+
+def test_a_file_of_templates_compiles_to_the_same_bytes_each_time(launch, tmp_path):
+    need(shutil.which("nvcc"), "nvcc")
+    (tmp_path / "k.cu").write_text(
+        "namespace { __device__ int table[4]; }\n"
+        "template <class T> __global__ void k(T* x) { *x = table[*x]; }\n"
+        "template __global__ void k(int*);\n"
+    )
+
+    def stripped():
+        done = launch("", "k.o", ["nvcc", "-arch=sm_121a", "-c", "k.cu"])
+        assert done.returncode == 0, done.stderr
+        subprocess.run(["strip", "--strip-unneeded", tmp_path / "k.o"], check=True)
+        return (tmp_path / "k.o").read_bytes()
+
+    assert stripped() == stripped()
 
 
 @pytest.mark.parametrize("text", ["64", "64G", "64 GiB", "64gb", "65536m"])

@@ -109,6 +109,14 @@ def compile_once(argv: list[str]) -> tuple[int, bytes, int, float]:
     return child.returncode, diagnostics, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
 
 
+def seeding(compiler: str, output: str) -> list[str]:
+    """With no seed, nvcc puts its process id into the symbols of a file that has only templates."""
+    if os.path.basename(compiler) != "nvcc":
+        return []
+    known = b"--frandom-seed" in subprocess.check_output([compiler, "--help"])
+    return [f"--frandom-seed={short_name(output)}"] if known else []
+
+
 def was_killed(status: int, diagnostics: bytes) -> bool:
     return status in (-9, 137) or (status != 0 and any(s in diagnostics for s in KILL_SIGNS))
 
@@ -119,6 +127,7 @@ def main(argv: list[str]) -> int:
     # ccache before 4.14 does not know the long spelling, and then caches nothing.
     argv = ["-MD" if word == "--generate-dependencies-with-compile" else word for word in argv]
     output = argv[argv.index("-o") + 1] if "-o" in argv[:-1] else argv[-1]
+    argv += seeding(argv[0], output)
     memory, seconds = estimate(output, gate["known"], gate["costs"])
     while True:
         ticket = Ticket(os.urandom(8).hex(), memory, seconds, running=False)
