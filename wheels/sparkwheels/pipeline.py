@@ -85,10 +85,9 @@ def _gather(
     home = project.home
     results = {name: found for name in targets if (found := store.find(home, targets[name]))}
     if len(results) < len(targets) and index.is_remote():
+        lacking = [target for name, target in targets.items() if name not in results]
         with index.connect(home) as client:
-            for name in [name for name in targets if name not in results]:
-                if fetched := publish.fetch(home, client, targets[name], project.cpu):
-                    results[name] = fetched
+            results |= publish.fetch_all(home, client, lacking, project.cpu)
     wanted = {name for last in request.only or targets for name in project.profile.closure(last)}
     if missing := [targets[name] for name in targets if name in wanted and name not in results]:
         from sparkwheels.build.run import build_all

@@ -1,7 +1,7 @@
 """Audit a set of wheels, stage it as a release, and smoke it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sparkwheels import console, index, sources
@@ -15,6 +15,8 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.plan import Target
 from sparkwheels.project import Project
 from sparkwheels.release import Release
+
+PARALLEL_FETCHES = 4
 
 
 def describe(project: Project, lock: Lock, results: Mapping[str, Result]) -> Release:
@@ -46,12 +48,24 @@ def fetch(home: Home, client: index.Index, target: Target, cpu: str) -> Result |
     with home.exclusive(target.key, f"getting {target.component}"):
         path = home.cache / "downloads" / found.filename
         client.download(found, path)
-        if read_record(path).inputs != target.identity:
+        if (record := read_record(path)).inputs != target.identity:
             path.unlink()
             raise Failure(f"{found.filename} on {client.url} was not built from this key's inputs")
-        store.keep(home, path)
+        store.keep(home, path, record, found.sha256)
     result = store.find(home, target)
     return result and replace(result, action="fetched", seconds=time.monotonic() - start)
+
+
+def fetch_all(
+    home: Home, client: index.Index, targets: Sequence[Target], cpu: str
+) -> dict[str, Result]:
+    """Side by side, so that one wheel is verified while another arrives."""
+    # Its threads are daemons, so Ctrl-C does not wait for a download to end.
+    from multiprocessing.pool import ThreadPool
+
+    with ThreadPool(PARALLEL_FETCHES) as pool:
+        results = pool.map(lambda target: fetch(home, client, target, cpu), targets, chunksize=1)
+    return {result.wheel.component: result for result in results if result}
 
 
 def stage(

@@ -54,12 +54,12 @@ def find(home: Home, target: Target) -> Result | None:
     return Result(wheel, folder / entry.filename, "cached")
 
 
-def keep(home: Home, wheel: Path) -> None:
-    """Move a wheel into the store, in place of any other of its key."""
-    record, status = read_record(wheel), wheel.stat()
+def keep(home: Home, wheel: Path, record: Record | None = None, sha256: str = "") -> None:
+    """Move a wheel into the store, in place of any other of its key. Reads what it is not given."""
+    record, status = record or read_record(wheel), wheel.stat()
     entry = Entry(
         filename=wheel.name,
-        sha256=files.sha256(wheel),
+        sha256=sha256 or files.sha256(wheel),
         size=status.st_size,
         modified=status.st_mtime_ns,
         record=record,

@@ -35,10 +35,8 @@ def build_all(
 ) -> dict[str, Result]:
     """`budget` is for what stays on this host."""
     depot = Depot(shared := shared_index(project.home), project.home)
-    results = dict(ready)
-    for target in targets:  # Workers may have finished it for a run that was cut short.
-        if fetched := publish.fetch(project.home, depot, target, project.cpu):
-            results[target.component] = fetched
+    # Workers may have finished some for a run that was cut short.
+    results = {**ready, **publish.fetch_all(project.home, depot, targets, project.cpu)}
     if missing := [target for target in targets if target.component not in results]:
         with connected(*head):
             cluster = Cluster(_order(project, shared, missing, results))
