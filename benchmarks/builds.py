@@ -39,7 +39,7 @@ def wheel(result: dict[str, Any], component: str) -> dict[str, Any]:
 
 
 def against(ours: float, theirs: float) -> str:
-    return f"{ours:.2f} s against {theirs:.1f} s: {theirs / ours:.2f} times as fast"
+    return f"{ours:.2f} s against {theirs:.2f} s: {theirs / ours:.2f} times as fast"
 
 
 @cache
@@ -128,11 +128,10 @@ def cold(lab: Lab) -> Rows:
     files.remove(lab.home.cache / "ccache")
     warm.rename(lab.home.cache / "ccache")
     ours = wheel(result, CACHE)["seconds"]
-    busy = result["compiles"]["cpu_seconds"] / (
-        result["compiles"]["wall_seconds"] * job.budget.jobs
-    )
+    compiling = result["compiles"]["wall_seconds"]
+    busy = result["compiles"]["cpu_seconds"] / (compiling * job.budget.jobs)
     yield f"{len(COLD_MODULES)} FlashInfer modules, cold", against(ours, theirs)
-    yield "  cores busy while compiling", f"{busy:.0%}"
+    yield "  from the first compile to the last", f"{compiling:.1f} s, cores {busy:.0%} busy"
     lab.profile(f"{dropped}\n[components.{CACHE}]\nmodules = {COLD_MODULES[3:]}")
     _, result = lab.task("wheels.all")
     yield "  three of them again", f"{result['compiles']['files']} files compiled"

@@ -102,6 +102,7 @@ def main(patterns: Sequence[str]) -> int:
         ("one node, no Ray", console.duration(alone.seconds)),
         ("two nodes", f"{console.duration(spread.seconds)}, {spread.cpu_seconds:.0f} CPU-seconds"),
         ("ratio", f"{alone.seconds / spread.seconds:.2f} (target {TARGET})"),
+        ("  if Ray and listing cost nothing", f"{2 * alone.cpu_seconds / spread.cpu_seconds:.2f}"),
         ("two nodes' wheel", same[0]),
         ("worker killed mid-compile", f"finished in {console.duration(survived.seconds)}"),
         ("that wheel", same[1]),

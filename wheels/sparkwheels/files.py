@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import os
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def discard(tree: Path) -> None:
+    """Free a tree's name at once, and delete it while the program goes on."""
+    aside = tree.rename(tree.with_name(f"{tree.name}-{os.urandom(6).hex()}.discarded"))
+    threading.Thread(target=shutil.rmtree, args=(aside, True), daemon=False).start()
 
 
 @contextmanager

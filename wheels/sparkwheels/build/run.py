@@ -96,7 +96,7 @@ def build_one(job: Job) -> Result:
         used = usage.Usage.read(job.root)
         usage.learn(home, used)
     store.keep(home, seal(draft, target, overrides_of(job.project), job.root / "sealed"))
-    files.remove(job.root)
+    files.discard(job.root)
     result = store.find(home, target)
     assert result is not None
     action: store.Action = "repacked" if draft.repacked else "built"

@@ -126,7 +126,7 @@ class JitCache(Recipe):
             kept = job.part("flashinfer", [self.revision, native, found.pop("digest")])
             costs = [gate.estimate(path, known, list(COSTS)) for path in found["objects"]]
             modules.append(Module(**found, kept=kept, costs=costs))
-        return sorted(modules, key=lambda m: (-max(seconds for _, seconds in m.costs), m.name))
+        return sorted(modules, key=_longest_first)
 
     def compile_modules(self, job: "Job", modules: Sequence[Module]) -> None:
         """One ninja for all, so that no core waits for a module's last file."""
@@ -146,6 +146,11 @@ class JitCache(Recipe):
         outputs = [f"parts/{module.kept.name}" for module in modules]
         argv = ["ninja", "-f", "modules.ninja", f"-j{queue_length(job.budget)}", *outputs]
         job.compile(sandbox, "compiling", *argv, costs=COSTS)
+
+
+def _longest_first(module: Module) -> tuple[float, float, str]:
+    times = [seconds for _, seconds in module.costs]
+    return -max(times), -sum(times), module.name
 
 
 def _sandbox(job: "Job") -> Sandbox:
