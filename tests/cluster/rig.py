@@ -240,6 +240,9 @@ class Rig:
             script = f"addr add 192.0.2.{end + 1}/24 dev fast{end}\nlink set fast{end} up\n"
             argv = ["nsenter", "--net", "--target", str(pid), "ip", "-batch", "-"]
             subprocess.run(argv, input=script if end else cable + script, text=True, check=True)
+        for pid in pids:  # The kernel may take a second to notice the cable.
+            argv = ["nsenter", "--net", "--target", str(pid), "ip", "link"]
+            wait_until(lambda argv=argv: b"state UP" in subprocess.check_output(argv), "the link")
         return pids
 
     def pair(self):

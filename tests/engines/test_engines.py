@@ -63,10 +63,8 @@ def test_a_failure_gives_the_first_error_the_log_and_a_shell(sandbox):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_step_does_not_outlive_us(sandbox, number):
     code = f"""
-import signal
 from pathlib import Path
 from sparkwheels import engines, home
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 engine = engines.builder(home.Home.find(), *{sandbox.engine.name, parse_cpu(), base_image.DEFAULT})
 engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r})).run(
     "", "flock", "held", "sh", "-c", "touch started; sleep 300")
