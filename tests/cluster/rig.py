@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import pytest
-
 from support import need
 
 SSHD = "/usr/sbin/sshd"
@@ -168,8 +166,7 @@ class Rig:
         need(shutil.which("dockerd") and shutil.which("docker"), "dockerd")
         version = subprocess.check_output(["dockerd", "--version"], text=True).split()[2]
         containerd = directory.name.startswith("containerd")
-        if containerd and int(version.partition(".")[0]) < 26:
-            pytest.skip("the containerd store needs dockerd 26")
+        need(not containerd or int(version.partition(".")[0]) >= 26, "dockerd 26, for its store")
         settings = {
             "data-root": f"{directory}/data",
             "exec-root": f"{directory}/run",
