@@ -18,7 +18,7 @@ from sparkwheels.home import Home
 from sparkwheels.index import Found, Index, NameTaken
 from sparkwheels.index.address import Address
 from sparkwheels.pins import GitPin, PackageFile, UrlPin
-from sparkwheels.sources import Vault, git, local
+from sparkwheels.sources import Vault, archives, git, local
 from sparkwheels.sources.downloads import filename
 from sparkwheels.sources.vault import commits_of
 
@@ -92,14 +92,13 @@ class Depot(Index):
         with self._scratch() as folder:
             with tarfile.open(folder / "tree.tar", "w") as tar:
                 for name in local.project_files(directory, self.home):
-                    tar.add(directory / name, name)
+                    tar.add(directory / name, f"tree/{name}")
             self.send(key, folder / "tree.tar")
 
     def receive_tree(self, key: str, directory: Path) -> None:
         with self._scratch() as folder, files.atomic(directory) as partial:
             self.receive(key, folder / "tree.tar")
-            with tarfile.open(folder / "tree.tar") as tar:
-                tar.extractall(partial, filter="tar")
+            archives.unpack(folder / "tree.tar", partial)
             # Of untracked files, those that look like litter would be passed over.
             git.run(partial, "init", "--quiet")
             git.run(partial, "add", "--all", "--force")

@@ -200,7 +200,7 @@ class Worker:
         with self.home.exclusive(f"ray-{key}-wheel", f"getting {name}"):
             if not kept.exists():
                 self._depot.download(found, path := self.home.cache / "downloads" / kept.name)
-                store.keep(self.home, path)
+                store.keep(self.home, path, sha256=found.sha256)
         return kept
 
 
