@@ -32,9 +32,10 @@ class PublishedReleases:
         return self._vault.file(sources.select_wheel(self._pin(spec), self._cpu, SPARK[1]))
 
     @contextmanager
-    def source(self, spec: PackageSpec) -> Iterator[Path]:
+    def source(self, spec: PackageSpec, prefixes: tuple[str, ...]) -> Iterator[Path]:
+        sdist = sources.select_sdist(self._pin(spec))
         with self._vault.home.scratch("release") as folder:
-            self._vault.lay_out(sources.select_sdist(self._pin(spec)), folder / "src")
+            self._vault.lay_out(sdist, folder / "src", lambda path: path.startswith(prefixes))
             yield folder / "src"
 
     def _pin(self, spec: PackageSpec) -> PackagePin:

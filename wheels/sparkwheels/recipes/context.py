@@ -31,8 +31,8 @@ class Releases(Protocol):
     def wheel(self, spec: PackageSpec) -> Path:
         """Return the wheel that the lock would pin."""
 
-    def source(self, spec: PackageSpec) -> AbstractContextManager[Path]:
-        """Unpack the sdist, for the length of a `with` block."""
+    def source(self, spec: PackageSpec, prefixes: tuple[str, ...]) -> AbstractContextManager[Path]:
+        """Unpack the sdist's paths that have these prefixes, for the length of a `with` block."""
 
 
 @dataclass(frozen=True)

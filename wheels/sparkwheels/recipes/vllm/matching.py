@@ -19,6 +19,8 @@ from sparkwheels.util.errors import Failure
 # the same Rust front end, which speaks to the Python engine and so must not be another version's.
 RELEASE, RELEASE_WITHOUT_RUST = "release", "release without Rust"
 DIFFERENCES_NAMED = 8
+# All that any comparison reads of a release's sdist.
+COMPARED = (*NATIVE_SOURCES, *RUST_SOURCES, "pyproject.toml", "requirements/")
 
 Comparison = Callable[[Path, Path], list[str]]  # From a tree and a release's, to what differs.
 
@@ -56,7 +58,7 @@ def nearest_release(context: SourceContext, insisted: str, compare: Comparison) 
     for version in _likely_versions(releases, Version(context.version)):
         if version in tried:
             continue
-        with releases.source(PackageSpec(f"vllm=={version}")) as theirs:
+        with releases.source(PackageSpec(f"vllm=={version}"), COMPARED) as theirs:
             same_rust = not rust_differences(context.tree, theirs)
             tried[version] = NearestRelease(str(version), compare(context.tree, theirs), same_rust)
         if not tried[version].differences:
