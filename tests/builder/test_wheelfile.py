@@ -27,6 +27,16 @@ def test_a_copy_of_packed_members_is_the_same_valid_archive(tmp_path_factory, co
         assert [name, f"sha256={digest}", str(len(data))] in rows
 
 
+def test_the_size_of_a_batch_does_not_change_the_archive(tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("on disk")
+    wheelfile.write(tmp_path / "old.whl", {"copied": b"a" * 99, "too short to shrink": b"b"})
+    contents = wheelfile.members(tmp_path / "old.whl") | {"path": tmp_path / "file", "bytes": b"c"}
+    wheelfile.write(tmp_path / "one.whl", contents, "RECORD")
+    monkeypatch.setattr(wheelfile, "BATCH_BYTES", 1)
+    wheelfile.write(tmp_path / "many.whl", contents, "RECORD")
+    assert (tmp_path / "one.whl").read_bytes() == (tmp_path / "many.whl").read_bytes()
+
+
 def test_a_program_stays_executable(tmp_path):
     (tmp_path / "tool").touch(0o700)
     wheelfile.write(tmp_path / "x.whl", {"bin/tool": tmp_path / "tool"})

@@ -23,7 +23,7 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.util.paths import escapes
 
 CHUNK = 1 << 20
-BATCH = 64  # Members prepared at once: bounds what waits in memory.
+BATCH_BYTES = 512 << 20  # How much is compressed at once, which bounds what waits in memory.
 TIMESTAMP = (1980, 1, 1, 0, 0, 0)
 LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -130,8 +130,7 @@ def write(destination: Path, contents: Members, record: str | None = None) -> No
         file = stack.enter_context(destination.open("wb"))
         archive = stack.enter_context(ZipFile(file, "w"))
         pool = stack.enter_context(ThreadPoolExecutor())
-        for start in range(0, len(names), BATCH):
-            batch = names[start : start + BATCH]
+        for batch in _batches(names, contents):
             for info, digest, data in pool.map(_prepare, batch, map(contents.get, batch)):
                 _append(archive, file, info, data)
                 rows.writerow([info.filename, f"sha256={digest}", info.file_size])
@@ -147,6 +146,29 @@ def mode_of(content: Content) -> int:
         return 0o644
     mode = content.stat().st_mode if isinstance(content, Path) else content.info.external_attr >> 16
     return 0o755 if mode & stat.S_IXUSR else 0o644
+
+
+def _batches(names: list[str], contents: Members) -> Iterator[list[str]]:
+    """Split the names into groups to prepare together. Members that are only copied count as 0."""
+    batch, size = [], 0
+    for name in names:
+        content = contents[name]
+        batch.append(name)
+        if isinstance(content, Path):
+            size += content.stat().st_size
+        elif isinstance(content, bytes):
+            size += len(content)
+        elif not _is_copied(content):
+            size += content.info.file_size
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _is_copied(packed: Packed) -> bool:
+    """Say whether a member goes into a new archive as it is, because it is compressed already."""
+    return packed.info.compress_size < packed.info.file_size
 
 
 def _compressed(packed: Packed) -> Iterator[bytes]:
@@ -186,7 +208,7 @@ def _prepare(name: str, content: Content) -> tuple[ZipInfo, str, Iterator[bytes]
     info = ZipInfo(name, TIMESTAMP)
     info.external_attr = (stat.S_IFREG | mode_of(content)) << 16
     digest = hashlib.sha256()
-    if isinstance(content, Packed) and content.info.compress_size < content.info.file_size:
+    if isinstance(content, Packed) and _is_copied(content):
         for chunk in _checked(content):
             digest.update(chunk)
         for field in ("CRC", "file_size", "compress_size", "compress_type"):

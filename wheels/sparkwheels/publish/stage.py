@@ -1,6 +1,6 @@
 """Audit a set of wheels, and stage it as a release."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sparkwheels import index, sources
@@ -71,7 +71,7 @@ def stage(
     profile: LoadedProfile,
     host: BuildHost,
     lock: Lock,
-    client: index.Index,
+    get_client: Callable[[], index.Index],
     targets: Mapping[str, Target],
     results: Mapping[str, Result],
 ) -> tuple[Release, dict[str, Result]]:
@@ -84,6 +84,7 @@ def stage(
         release = _audited(
             profile.settings, host.home, describe(profile, host, lock, results), results
         )
+        client = get_client()
         try:
             for name, result in results.items():  # noqa: B007
                 client.upload(profile.name, result.path, result.wheel.sha256)

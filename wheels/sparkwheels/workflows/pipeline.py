@@ -85,12 +85,12 @@ def run(project: Project, request: BuildRequest) -> BuildOutcome:
             wheels = _get_wheels(project, wheels.lock, replace(request, only=()))
             everything = _with_other_pythons(project, wheels, request.budget)
 
-        with index.connect(project.home, project.vault.upstream) as client:
+        with _connecting(project) as get_client:
             with _timed(seconds, "audit and stage"):
-                release, staged = _stage(project, client, everything)
+                release, staged = _stage(project, get_client, everything)
             if not index.smoke_depth(project.home, project.name, release.id):
                 with _timed(seconds, "smoke"):
-                    _smoke(project, client, release)
+                    _smoke(project, get_client(), release)
         promoted = promoter.promote(release) or bool(live and live.id == release.id)
         results = {name: staged[name] for name in wheels.targets}
         return BuildOutcome(results, release, promoted, seconds, wheels.lock)
@@ -269,10 +269,19 @@ def _is_intact_on_index(project: Project, release: Release) -> bool:
     return not damaged
 
 
+@contextmanager
+def _connecting(project: Project) -> Iterator[Callable[[], index.Index]]:
+    """Yield a function that waits for the index, so that a temporary one starts meanwhile."""
+    connection = index.connect(project.home, project.vault.upstream)
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        yield pool.submit(stack.enter_context, connection).result
+
+
 def _stage(
-    project: Project, client: index.Index, wheels: _WheelSet
+    project: Project, get_client: Callable[[], index.Index], wheels: _WheelSet
 ) -> tuple[Release, dict[str, Result]]:
-    return stage(project.loaded, project.host, wheels.lock, client, wheels.targets, wheels.results)
+    lock, targets, results = wheels.lock, wheels.targets, wheels.results
+    return stage(project.loaded, project.host, lock, get_client, targets, results)
 
 
 def _prepare_smoke(project: Project, dependencies: Sequence[PackageFile]) -> None:
