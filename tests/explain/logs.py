@@ -77,6 +77,7 @@ FAILURES = {
         'a.cu(2): catastrophic error: cannot open source file "curand_kernel.h"',
         "RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' doesn't exist",
         "/usr/bin/ld: cannot find -lcuda: No such file or directory",
+        "gcc: fatal error: cannot execute \u2018cc1plus\u2019: execvp: No such file or directory",
     ],
     "marlin-thread-config": ["RuntimeError: Invalid thread config: thread_m_blocks = 1"],
     "nvfp4-checkpoint-too-new": ["KeyError: 'layers.0.mlp.experts.w2_input_scale'"],

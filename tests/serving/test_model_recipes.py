@@ -148,6 +148,7 @@ def test_what_is_not_acted_on_is_named(resolve):
         ("model: a/b\ndefaults: &a {b: *a}", {}, "contains itself"),
         ("model: !!python/object/apply:os.getcwd []", {}, "line 1"),
         ("model: a/b\nrecipe_version: 3", {}, "recipe_version"),
+        ("```yaml\nmodel: a/b\n```", {}, "Markdown fence"),
         ("- a list", {}, "not a model recipe"),
     ],
 )

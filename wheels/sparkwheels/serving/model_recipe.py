@@ -86,6 +86,8 @@ def setting_name(key: str) -> str:
 def _load_yaml(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"it is longer than {MAX_CHARACTERS:,} characters", "Is it the right file?")
+    if text.lstrip().startswith("```"):
+        raise BadInput("it starts with a Markdown fence", "Delete the lines that begin with ```.")
     try:
         document = yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
