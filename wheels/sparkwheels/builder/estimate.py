@@ -1,6 +1,6 @@
 """Estimate a build's time, memory and disk before it starts, from costs that were measured."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,6 +17,7 @@ from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY
 # The mean size of a dependency in the vault and unpacked, together, over those of vLLM 0.35.0.
 PURE_WHEEL_BYTES = 2_400_000
 BINARY_WHEEL_BYTES = 160_000_000
+SMOKE_SECONDS_PER_DEPENDENCY = 0.3  # A first audit and smoke test of the same stack take a minute.
 # After a change to only these inputs, nearly all that was compiled before is used again.
 SMALL_CHANGES = ("patches", "overrides", "needs ")
 
@@ -39,7 +40,7 @@ class Estimate:
 
     wheels: Mapping[str, WheelEstimate]
     compiles: Compiles
-    seconds: float  # Wall time within the budget, without downloads and smoke.
+    seconds: float  # Wall time within the budget, without downloads.
     memory: int
     disk: int  # Under SPARKWHEELS_HOME, with the dependencies that are still to be downloaded.
 
@@ -49,7 +50,7 @@ def estimate(
     host: BuildHost,
     targets: Sequence[Target],
     budget: Budget,
-    dependencies: Iterable[PackageFile] = (),
+    dependencies: Collection[PackageFile] = (),
     *,
     count_parts: bool = False,
 ) -> Estimate:
@@ -59,14 +60,18 @@ def estimate(
     hand, which takes some seconds and tells exactly which are kept already.
     """
     wheels = {}
+    packaging = Compiles()  # It takes a core as a compiler does.
     for target in targets:
         work = _workload(profile, host, target, budget, count_parts)
+        packaging += Compiles(1, work.seconds)
         compiles = (work.compiles or Compiles()) + work.in_parts
         seconds = work.seconds + _wall_seconds(compiles, budget)
         wheels[target.component] = WheelEstimate(_kind(work), compiles, seconds, work.disk)
     compiles = sum((wheel.compiles for wheel in wheels.values()), Compiles())
-    # Components are built side by side, and share the compilers' budget.
-    seconds = max([_wall_seconds(compiles, budget), *(w.seconds for w in wheels.values())])
+    # Components are built side by side, and share the cores.
+    together = _wall_seconds(compiles + packaging, budget)
+    seconds = max([together, *(wheel.seconds for wheel in wheels.values())])
+    seconds += SMOKE_SECONDS_PER_DEPENDENCY * len(dependencies)
     memory = min(compiles.memory * min(budget.jobs, compiles.files), budget.memory)
     needed = {*dependencies, *(wheel for target in targets for wheel in target.environment)}
     downloads = sum(
