@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compare import differences
-from ray_cluster import simulate
+from projection import simulate
 from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows import ray as spread
