@@ -106,7 +106,7 @@ def test_a_name_that_gives_no_module_is_refused_and_no_measurement_is_lost(build
 def test_every_attention_module_that_serving_loads_can_be_built_and_has_a_smoke_test():
     attention = {name for layer in serving.LAYERS for name in layer.modules()}
     assert attention < set(serving.SERVING) > set(serving.MINIMAL)
-    assert all(map(by_name.has_family, attention))
+    assert all(any(family.fullmatch(name) for family in by_name.FAMILIES) for name in attention)
     assert all(map(kernel_check.test_for, [*attention, "sampling"]))
     assert kernel_check.test_for(XQA[2]) == (
         kernel_check.xqa,

@@ -105,4 +105,5 @@ class Project:
         return found
 
     def patched_tree(self, component: str, source: Source, tree: Path) -> list[PatchStatus]:
+        """Write a component's source as `tree`, and apply its patches."""
         return self.loaded.lay_out(self.vault, component, source, tree)

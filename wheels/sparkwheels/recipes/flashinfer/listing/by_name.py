@@ -43,11 +43,6 @@ XQA_SHAPE = (
 )
 
 
-def has_family(name: str) -> bool:
-    """Say whether the name has the form of one of the families. This needs no FlashInfer."""
-    return any(pattern.fullmatch(name) for pattern in FAMILIES)
-
-
 def generate(name: str) -> Spec | None:
     """Return the module of this name, or None if the name belongs to no family.
 
