@@ -36,7 +36,9 @@ NATIVE = tuple(
     f"flashinfer/data/{part}/" for part in ("csrc", "include", "cutlass", "cccl", "spdlog")
 )
 COSTS = (
-    *((glob, 8_000_000_000, 200.0) for glob in ("*gemm*", "*cutlass*", "*fused_moe*", "*sm120*")),
+    ("*gemm_grouped_sm120*", 11_000_000_000, 150.0),
+    ("*moe_gemm_kernels*", 2_500_000_000, 120.0),
+    *((glob, 8_000_000_000, 90.0) for glob in ("*gemm*", "*cutlass*", "*fused_moe*", "*sm120*")),
     ("*fp4_quantization*", 3_000_000_000, 60.0),
     ("*prefill*", 2_000_000_000, 60.0),
     # Single long files, which would otherwise start last and leave the other cores idle.
