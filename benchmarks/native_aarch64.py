@@ -1,9 +1,10 @@
-"""Make vLLM's aarch64 release wheel `native` with this machine's ptxas, and audit it for a GB10.
+"""Compile the PTX in vLLM's aarch64 wheel with this machine's ptxas, and audit it for a GB10.
 
     python benchmarks/native_aarch64.py
 
-A build for a Spark would run the same code, but on x86_64 its ptxas would run under QEMU. The
-fatbins are kept in SPARKWHEELS_HOME, so this resumes. It exits with 1 if the audit has a finding.
+This calls vLLM's recipe directly, because `wheels.vllm` would run aarch64's ptxas under QEMU to
+make that wheel on x86_64. Finished fatbins are kept in SPARKWHEELS_HOME, so a stopped run resumes.
+It exits with 1 if the audit has a finding.
 """
 
 import subprocess
