@@ -3,7 +3,8 @@
     python benchmarks/projection.py
 
 Build a profile in a new SPARKWHEELS_HOME first, so that the home knows of no other compiles. The
-result is a simulation of the real scheduling, and no measurement. It leaves out all but compilers.
+result is a simulation of the real scheduling, and no measurement. It counts only compiles, and only
+those of 2 seconds or more: the home records no quicker ones, since they may have been cache hits.
 """
 
 import heapq
