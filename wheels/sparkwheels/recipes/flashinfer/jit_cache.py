@@ -36,6 +36,10 @@ NATIVE = tuple(
     f"flashinfer/data/{part}/" for part in ("csrc", "include", "cutlass", "cccl", "spdlog")
 )
 COSTS = (
+    # The longest files of the whole stack. With many cores, the build ends when they do.
+    ("*moe_gemm_kernels*uint*", 2_500_000_000, 450.0),
+    ("*moe_gemm_kernels_fp8_fp8*", 2_500_000_000, 350.0),
+    ("*fused_moe_instantiation*", 2_500_000_000, 250.0),
     ("*gemm_grouped_sm120*", 11_000_000_000, 150.0),
     ("*moe_gemm_kernels*", 2_500_000_000, 120.0),
     *((glob, 8_000_000_000, 90.0) for glob in ("*gemm*", "*cutlass*", "*fused_moe*", "*sm120*")),
@@ -51,7 +55,7 @@ TYPICAL_MODULES = {
     "*prefill*": Compiles(10, 240, 2 * GB),
     "fp4_gemm_cutlass_sm120": Compiles(17, 17 * 175, 8 * GB),
     "gemm_sm120": Compiles(28, 28 * 175, 8 * GB),
-    "fused_moe_120": Compiles(96, 96 * 175, 8 * GB),
+    "fused_moe_120": Compiles(48, 48 * 175, 11 * GB),
     "*": Compiles(4, 85, 2 * GB),
 }
 ALL_MODULES = Compiles(2607, 14 * 3600, 8 * GB)
