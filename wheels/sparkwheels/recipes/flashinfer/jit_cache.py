@@ -35,8 +35,9 @@ KERNEL_CHECK = Path(__file__).with_name("kernel_check.py")
 NATIVE = tuple(
     f"flashinfer/data/{part}/" for part in ("csrc", "include", "cutlass", "cccl", "spdlog")
 )
+# Each file's guessed memory and seconds, until it is compiled here. The first match counts.
 COSTS = (
-    # The longest files of the whole stack. With many cores, the build ends when they do.
+    # The fused MoE's longest files. Starting them late would leave the other cores idle.
     ("*moe_gemm_kernels*uint*", 2_500_000_000, 450.0),
     ("*moe_gemm_kernels_fp8_fp8*", 2_500_000_000, 350.0),
     ("*fused_moe_instantiation*", 2_500_000_000, 250.0),
