@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -15,6 +16,11 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 def pytest_addoption(parser):
     parser.addoption("--histories", type=int, default=0, help="Long runs of test_histories.py.")
+
+
+def pytest_xdist_auto_num_workers():
+    """Use more workers than cores: many tests wait for a daemon, a download or a timeout."""
+    return len(os.sched_getaffinity(0)) + 2
 
 
 def pytest_collection_modifyitems(items):
