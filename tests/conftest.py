@@ -1,4 +1,3 @@
-import os
 import signal
 
 import pytest
@@ -18,9 +17,11 @@ def pytest_addoption(parser):
     parser.addoption("--histories", type=int, default=0, help="Long runs of test_histories.py.")
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_xdist_auto_num_workers():
     """Use more workers than cores: many tests wait for a daemon, a download or a timeout."""
-    return len(os.sched_getaffinity(0)) + 2
+    cores = yield
+    return cores + 2
 
 
 def pytest_collection_modifyitems(items):
