@@ -6,6 +6,8 @@ from gitserver import read_files
 from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.builder.estimate import estimate
 from sparkwheels.builder.plan import plan
+from sparkwheels.builder.usage import REPORT, Compile
+from sparkwheels.workflows import preflight
 from sparkwheels.workflows.project import Project
 from support import sparkwheels
 
@@ -33,6 +35,20 @@ def test_time_and_memory_follow_the_budget():
     assert small.seconds == pytest.approx(10 * large.seconds, rel=0.1)
     assert small.memory < large.memory <= 100 * GIB
     assert shipped("core", Budget(20, 4 * GIB)).seconds == small.seconds
+
+
+def test_a_resumed_build_says_that_less_time_is_left(capsys):
+    budget = Budget(2, 20 * GIB)
+    preflight.announce(shipped("core", budget))
+    assert "If it is interrupted, it resumes" in capsys.readouterr().err
+
+    project = Project.open("core", "host", offline=True)
+    vllm = plan(project.loaded, project.host, project.stored_lock())["vllm"]
+    (unfinished := project.home.work / vllm.key).mkdir(parents=True)
+    compiled = Compile(file="a.cu.o", memory=GIB, seconds=60, killed=False, start=0, end=60)
+    (unfinished / REPORT).write_text(compiled.model_dump_json() + "\n")
+    preflight.announce(shipped("core", budget))
+    assert "part of that time is already spent" in capsys.readouterr().err
 
 
 @pytest.mark.network

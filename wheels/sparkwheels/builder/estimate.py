@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sparkwheels.builder import store
+from sparkwheels.builder import store, usage
 from sparkwheels.builder.budget import Budget
 from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import Target
@@ -43,6 +43,7 @@ class Estimate:
     seconds: float  # Wall time within the budget, without downloads.
     memory: int
     disk: int  # Under SPARKWHEELS_HOME, with the dependencies that are still to be downloaded.
+    resumes: bool = False  # Whether an unfinished run has done some of these compiles already.
 
 
 def estimate(
@@ -80,7 +81,8 @@ def estimate(
         if not host.vault.has(wheel)
     )
     disk = downloads + sum(wheel.disk for wheel in wheels.values())
-    return Estimate(wheels, compiles, seconds, max(memory, compiles.memory), disk)
+    resumes = any(usage.Usage.read(host.home.work / target.key).compiles for target in targets)
+    return Estimate(wheels, compiles, seconds, max(memory, compiles.memory), disk, resumes)
 
 
 def _wall_seconds(compiles: Compiles, budget: Budget) -> float:

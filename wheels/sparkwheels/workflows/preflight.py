@@ -17,10 +17,14 @@ def announce(cost: Estimate) -> None:
     if cost.seconds < LONG_SECONDS and cost.disk < LARGE_BYTES:
         return
     memory = max(cost.memory, LARGE_BYTES)  # Packaging takes some, even with no compiler.
+    if cost.resumes:
+        resuming = "It resumes an earlier run, so part of that time is already spent."
+    else:
+        resuming = "If it is interrupted, it resumes."
     console.say(
         f"This build takes about {console.rough_duration(cost.seconds)} besides its downloads, "
         f"up to {console.size(memory)} of memory, and {console.size(cost.disk)} of disk. "
-        "If it is interrupted, it resumes."
+        f"{resuming}"
     )
     if os.environ.get("SSH_CONNECTION") and sys.stderr.isatty():
         console.say("With --detach, it would go on after this SSH connection closes.")
