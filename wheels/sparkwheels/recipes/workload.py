@@ -40,5 +40,5 @@ def repack_workload(ptx: str, fatbins: int) -> Workload:
     """Return the cost of repacking a published wheel, in which `ptx` acts on so many fatbins."""
     work = Workload(seconds=15, disk=GB, repacks=True)
     if ptx == "native" and fatbins:
-        return replace(work, in_parts=Compiles(fatbins, 25 * fatbins, 300_000_000))
+        return replace(work, in_parts=Compiles(fatbins, 25 * fatbins, GB // 2))
     return replace(work, seconds=work.seconds + 0.4 * fatbins) if ptx == "jit" else work

@@ -22,6 +22,7 @@ from sparkwheels.recipes.base import (
 )
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.flashinfer import python
+from sparkwheels.recipes.flashinfer.costs import FILE_COSTS, module_cost
 from sparkwheels.recipes.flashinfer.sets import SETS, expand
 from sparkwheels.recipes.workload import GB, Compiles, Workload
 from sparkwheels.util import console
@@ -35,31 +36,6 @@ KERNEL_CHECK = Path(__file__).with_name("kernel_check.py")
 NATIVE = tuple(
     f"flashinfer/data/{part}/" for part in ("csrc", "include", "cutlass", "cccl", "spdlog")
 )
-# Each file's guessed memory and seconds, until it is compiled here. The first match counts.
-COSTS = (
-    # The fused MoE's longest files. Starting them late would leave the other cores idle.
-    ("*moe_gemm_kernels*uint*", 2_500_000_000, 450.0),
-    ("*moe_gemm_kernels_fp8_fp8*", 2_500_000_000, 350.0),
-    ("*fused_moe_instantiation*", 2_500_000_000, 250.0),
-    ("*gemm_grouped_sm120*", 11_000_000_000, 150.0),
-    ("*moe_gemm_kernels*", 2_500_000_000, 120.0),
-    *((glob, 8_000_000_000, 90.0) for glob in ("*gemm*", "*cutlass*", "*fused_moe*", "*sm120*")),
-    ("*fp4_quantization*", 3_000_000_000, 60.0),
-    ("*prefill*", 2_000_000_000, 60.0),
-    # Single long files, which would otherwise start last and leave the other cores idle.
-    ("*_sampling.cuda.o", 2_000_000_000, 100.0),
-    ("*norm.cuda.o", 2_000_000_000, 45.0),
-)
-# Each module's cost until its files are listed. The first glob that matches a name counts.
-TYPICAL_MODULES = {
-    "xqa_*": Compiles(3, 23, GB),
-    "*prefill*": Compiles(10, 240, 2 * GB),
-    "fp4_gemm_cutlass_sm120": Compiles(17, 17 * 175, 8 * GB),
-    "gemm_sm120": Compiles(28, 28 * 175, 8 * GB),
-    "fused_moe_120": Compiles(48, 48 * 175, 11 * GB),
-    "*": Compiles(4, 85, 2 * GB),
-}
-ALL_MODULES = Compiles(2607, 14 * 3600, 8 * GB)
 Listing = dict[str, Any]  # modules.json, as listing/__main__.py writes it.
 
 
@@ -137,10 +113,8 @@ class JitCache(Recipe):
         return WheelContents(_members(context, libraries), origin, self._notes(context))
 
     def workload(self, context: BuildContext) -> Workload:
-        total = Compiles()
-        for name in set(expand(self.modules)) - set(expand(self.without)):
-            glob = next(glob for glob in TYPICAL_MODULES if fnmatch.fnmatchcase(name, glob))
-            total += ALL_MODULES if name == "*" else TYPICAL_MODULES[glob]
+        names = set(expand(self.modules)) - set(expand(self.without))
+        total = sum(map(module_cost, names), Compiles())
         return Workload(in_parts=total, seconds=30, disk=GB // 5 + total.files * 5_000_000)
 
     def parts(self, context: BuildContext) -> list[Part]:
@@ -163,7 +137,7 @@ class JitCache(Recipe):
                 output=found["output"],
                 objects=found["objects"],
                 kept=context.part("flashinfer", [self.revision, native, found["digest"]]),
-                costs=context.estimate(found["objects"], COSTS),
+                costs=context.estimate(found["objects"], FILE_COSTS),
             )
             for found in listing["chosen"]
         ]
@@ -203,7 +177,7 @@ class JitCache(Recipe):
         (context.root / "modules.ninja").write_text("\n".join([*lines, ""]))
         outputs = [f"parts/{module.kept.name}" for module in modules]
         argv = ["ninja", "-f", "modules.ninja", f"-j{context.queue_length}", *outputs]
-        context.compile(sandbox, "compiling", *argv, costs=COSTS)
+        context.compile(sandbox, "compiling", *argv, costs=FILE_COSTS)
 
 
 def _require_match(word: str, listing: Listing, context: BuildContext) -> None:

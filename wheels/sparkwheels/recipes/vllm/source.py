@@ -41,12 +41,16 @@ CUTLASS_FOLDERS = {
     "INCLUDE_DIR": "include",
     "TOOLS_UTIL_INCLUDE_DIR": "tools/util/include",
 }
+# Each file's memory and seconds, until this host has measured it. The first match counts.
 COSTS = (
-    *((glob, 9_500_000_000, 175.0) for glob in ("*sm1[02]0*", "*sm90*", "*nvfp4_blockwise*")),
+    ("*fused_minimax*", 2_000_000_000, 470.0),
+    ("*fp32_router_gemm*", 2_000_000_000, 290.0),
+    *((glob, 10_000_000_000, 150.0) for glob in ("*sm1[02]0*", "*sm90*", "*nvfp4_blockwise*")),
     ("*flash_fwd*", 5_000_000_000, 150.0),
-    ("*marlin*", 2_000_000_000, 80.0),
+    ("*topk*", 2_000_000_000, 140.0),
+    ("*marlin*", 2_200_000_000, 60.0),
 )
-OWN_KERNELS = Compiles(files=114, cpu_seconds=86 * 60, memory=9_500_000_000)
+OWN_KERNELS = Compiles(files=114, cpu_seconds=72 * 60, memory=10 * GB)
 FLASH_ATTENTION = Compiles(files=76, cpu_seconds=76 * 150, memory=5 * GB)
 
 
