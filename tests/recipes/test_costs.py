@@ -21,11 +21,15 @@ def assumed(row):
 
 
 def test_no_file_needs_more_memory_than_is_reserved_for_it():
-    assert [row["file"] for row in MEASURED if int(row["bytes"]) > assumed(row)[0]] == []
+    for row in MEASURED:
+        reserved, _ = assumed(row)
+        assert int(row["bytes"]) <= reserved, row["file"]
 
 
 def test_no_long_file_is_taken_for_a_short_one():
-    assert [row["file"] for row in MEASURED if float(row["seconds"]) > 2 * assumed(row)[1]] == []
+    for row in MEASURED:
+        _, seconds = assumed(row)
+        assert float(row["seconds"]) <= 2 * seconds, row["file"]
 
 
 def test_an_estimate_allows_for_the_largest_file():

@@ -4,8 +4,8 @@ from fnmatch import fnmatchcase
 
 from sparkwheels.recipes.workload import GB, Compiles
 
-# Each file's memory and seconds, until this host has measured it. The first match counts.
-# The longest files start first, so that no core idles at the end.
+# (glob, bytes of memory, seconds) for a file that this host has not compiled yet. The first match
+# counts. Long files are listed so that they start early, and no core idles at the end.
 FILE_COSTS = (
     ("*moe_gemm_kernels*uint*", 2_500_000_000, 400.0),
     ("*moe_gemm_kernels_fp8_fp8*", 2_000_000_000, 300.0),
@@ -22,7 +22,7 @@ FILE_COSTS = (
     ("*_sampling.cuda.o", 2_000_000_000, 110.0),
     ("*norm.cuda.o", 2_000_000_000, 45.0),
 )
-# Each module's cost, until its files are listed. The first match counts.
+# A module's files, CPU seconds and memory, for the estimate before a build. The first match counts.
 MODULE_COSTS = {
     "xqa_*": Compiles(3, 23, GB),
     "*prefill*": Compiles(10, 210, 2 * GB),
@@ -33,7 +33,8 @@ MODULE_COSTS = {
     "fused_moe_120": Compiles(48, 98 * 60, 11_500_000_000),
     "*": Compiles(4, 85, 2 * GB),
 }
-ALL_MODULES = Compiles(2607, 14 * 3600, 11_500_000_000)  # This one is not measured.
+# An estimate: no build of all modules has been measured.
+ALL_MODULES = Compiles(files=2607, cpu_seconds=14 * 3600, memory=11_500_000_000)
 
 
 def module_cost(name: str) -> Compiles:

@@ -41,7 +41,8 @@ CUTLASS_FOLDERS = {
     "INCLUDE_DIR": "include",
     "TOOLS_UTIL_INCLUDE_DIR": "tools/util/include",
 }
-# Each file's memory and seconds, until this host has measured it. The first match counts.
+# (glob, bytes of memory, seconds) for a file that this host has not compiled yet. The first match
+# counts.
 COSTS = (
     ("*fused_minimax*", 2_000_000_000, 470.0),
     ("*fp32_router_gemm*", 2_000_000_000, 290.0),
