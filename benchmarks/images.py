@@ -20,7 +20,7 @@ from sparkwheels.engines import base_image, layers
 from sparkwheels.image.build import SYSTEM_PACKAGES
 from sparkwheels.lock import environments
 from sparkwheels.util import console, process
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 PLAIN = (

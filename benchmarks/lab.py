@@ -18,7 +18,7 @@ from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import plan
 from sparkwheels.core.home import Home
 from sparkwheels.util import files, process
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 PROFILE = "bench"

@@ -20,10 +20,10 @@ from sparkwheels import index
 from sparkwheels.core.release import Release
 from sparkwheels.recipes.flashinfer.serving import SERVING
 from sparkwheels.serving.check import Question
-from sparkwheels.serving.resolve import resolve_model
+from sparkwheels.serving.model_recipes.resolve import resolve_model
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows.check_model import check_models, release_sandbox
+from sparkwheels.workflows.models.check_model import check_models, release_sandbox
 from sparkwheels.workflows.project import Project
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -22,7 +22,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.lock.model import source_of
 from sparkwheels.lock.resolve import SPARK
 from sparkwheels.util import console, files
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 PROFILE = 'extends = "quick"\n[components.vllm]\nptx = "native"\n'

@@ -30,7 +30,7 @@ from sparkwheels.recipes.flashinfer.jit_cache import JitCache, Module
 from sparkwheels.recipes.flashinfer.serving import SERVING
 from sparkwheels.scripts import compiler_launcher
 from sparkwheels.util import console, files, process
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 # Over 20 CPU-minutes of what serving loads: a few long modules, and many short ones.

@@ -7,7 +7,7 @@ from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.builder.estimate import estimate
 from sparkwheels.builder.plan import plan
 from sparkwheels.builder.usage import REPORT, Compile
-from sparkwheels.workflows import preflight
+from sparkwheels.workflows.building import preflight
 from sparkwheels.workflows.project import Project
 from support import sparkwheels
 

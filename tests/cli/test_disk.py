@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from sparkwheels.workflows import disk
+from sparkwheels.workflows.housekeeping import disk
 
 MEGABYTE = 1 << 20
 

@@ -1,8 +1,8 @@
 """Nodes as an agent would describe them, for what needs hardware: GPUs, RDMA and fast ports."""
 
-from sparkwheels.deploy.hosts import Host
-from sparkwheels.deploy.images import StoredImage
-from sparkwheels.deploy.nodes import Node
+from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.deploy.hosts.images import StoredImage
+from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.image.naming import RELEASE_LABEL
 from sparkwheels.util.frozen import fingerprint
 

@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
-from sparkwheels.deploy.host_lists import read_host_list
-from sparkwheels.deploy.hosts import Host
-from sparkwheels.deploy.images import choose_reference
+from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.deploy.hosts.host_lists import read_host_list
+from sparkwheels.deploy.hosts.images import choose_reference
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util.errors import BadInput
 

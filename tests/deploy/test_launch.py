@@ -1,13 +1,13 @@
 import pytest
 
 from deploy.described import DOCKER, image, interface, spark
-from sparkwheels.deploy import launch
-from sparkwheels.deploy.host_lists import HostList
+from sparkwheels.deploy.containers import launch
+from sparkwheels.deploy.hosts.host_lists import HostList
+from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.network import find_links
-from sparkwheels.deploy.nodes import Node
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.containers import plan_run
+from sparkwheels.serving.running.containers import plan_run
 from sparkwheels.util.errors import BadInput, Failure
 
 LIMIT = "--gpu-memory-utilization 0.8"

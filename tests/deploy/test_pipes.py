@@ -3,7 +3,8 @@ import tarfile
 
 import pytest
 
-from sparkwheels.deploy import archive, pipes
+from sparkwheels.deploy.hosts import pipes
+from sparkwheels.deploy.shipping import archive
 from sparkwheels.util.errors import Failure
 
 

@@ -6,7 +6,7 @@ import sys
 import venv
 
 from deploy.described import spark
-from sparkwheels.deploy.hosts import LOCALHOST
+from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.doctor.environment import choose
 from support import sparkwheels
 

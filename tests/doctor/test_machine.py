@@ -3,7 +3,7 @@ import pytest
 from deploy.described import DOCKER, GB, gb10, image, spark
 from deploy.rig import nvidia_smi, program
 from index.index_support import make_release
-from sparkwheels.deploy.hosts import LOCALHOST
+from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.doctor import agreement, machine
 from sparkwheels.doctor.checks import run_check
 from sparkwheels.image.naming import DRIVER_LABEL

@@ -14,7 +14,7 @@ from sparkwheels.core.pins import UrlPin
 from sparkwheels.index import NameTaken, daemon, damaged_files, find_wheel, promoted, prune
 from sparkwheels.sources import Vault
 from sparkwheels.util.files import sha256
-from sparkwheels.workflows.verify_index import verify_index
+from sparkwheels.workflows.releases.verify_index import verify_index
 from support import sparkwheels
 
 

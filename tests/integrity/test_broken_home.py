@@ -6,7 +6,7 @@ from gitserver import write_files
 from sparkwheels.core import wheelfile
 from sparkwheels.engines import StepFailed
 from sparkwheels.util.errors import BadInput, Failure, Gone, Unreachable, raise_all
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 
 
 def test_a_backend_that_fails_while_locking_gives_its_own_error(tiny):

@@ -4,7 +4,7 @@ import pytest
 
 from gitserver import write_files
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from support import sparkwheels
 
 

@@ -27,8 +27,8 @@ from sparkwheels.index.options import Options
 from sparkwheels.sources import Vault
 from sparkwheels.util import files
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows.prune import prune
-from sparkwheels.workflows.verify_index import verify_index
+from sparkwheels.workflows.housekeeping.prune import prune
+from sparkwheels.workflows.releases.verify_index import verify_index
 from tiny_project import FILES, TinyProject, damage_quietly, edit_in
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from sparkwheels.util import files
-from sparkwheels.workflows.prune import prune
+from sparkwheels.workflows.housekeeping.prune import prune
 
 KILLED_RUN = """
 import contextlib, os, pathlib, signal, sys

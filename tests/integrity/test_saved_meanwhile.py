@@ -4,7 +4,8 @@ import pytest
 
 from packageserver import PackageServer
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows import check_patches, update_pins
+from sparkwheels.workflows.patches import check_patches
+from sparkwheels.workflows.pins import update_pins
 from sparkwheels.workflows.project import Project
 
 

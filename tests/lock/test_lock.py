@@ -9,7 +9,7 @@ from sparkwheels.lock import file
 from sparkwheels.lock.resolve import TARGETS, marker
 from sparkwheels.sources.tags import marker_environment
 from sparkwheels.util.errors import BadInput, Failure
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 from support import CHECKOUT
 

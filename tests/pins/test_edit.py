@@ -6,8 +6,8 @@ import pytest
 
 from gitserver import write_files
 from sparkwheels.util.errors import BadInput
-from sparkwheels.workflows import move_pin
-from sparkwheels.workflows.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins import move_pin
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit
 from sparkwheels.workflows.project import Project
 
 PARENT = '[components.hello]\nsdist = "hello==1.0"\npatches = ["hello/a.patch"]\n'

@@ -15,13 +15,14 @@ from pins.test_wheel_sources import publish_nightly
 from sparkwheels import index
 from sparkwheels.builder.budget import Budget
 from sparkwheels.cli import namespace
-from sparkwheels.deploy.host_lists import HostList
-from sparkwheels.deploy.hosts import LOCALHOST
-from sparkwheels.deploy.launch import parse_options
+from sparkwheels.deploy.containers.launch import parse_options
+from sparkwheels.deploy.hosts.host import LOCALHOST
+from sparkwheels.deploy.hosts.host_lists import HostList
 from sparkwheels.index import Speed
-from sparkwheels.serving.idle import GpuBusy
+from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows import lock_models, trial, update_pins, upgrade
+from sparkwheels.workflows.models import lock_models, trial
+from sparkwheels.workflows.pins import update_pins, upgrade
 from sparkwheels.workflows.project import Project
 from support import CHECKOUT, need, sparkwheels
 

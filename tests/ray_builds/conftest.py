@@ -13,7 +13,7 @@ import pytest
 from gitserver import write_files
 from packageserver import PackageServer
 from sparkwheels.builder.plan import plan
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 from support import CHECKOUT, need
 

@@ -21,7 +21,8 @@ NODES = st.builds(Budget, st.integers(1, 20), st.integers(GIB, 100 * GIB))
 WITHOUT_RAY = """import sys
 sys.modules["ray"] = None
 from sparkwheels import cli
-from sparkwheels.workflows import pipeline, ray as spread
+from sparkwheels.workflows import pipeline
+from sparkwheels.workflows import ray as spread
 cli.main()"""
 
 

@@ -21,7 +21,7 @@ from sparkwheels.recipes.ptx.library import CannotMove, fatbins_of, replace_fatb
 from sparkwheels.recipes.ptx.scan import find_ptx_fatbins
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows import pipeline
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 TOO_NEW = "compute_80@9.2"

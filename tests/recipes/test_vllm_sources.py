@@ -13,7 +13,7 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.lock.refresh import lock_components
 from sparkwheels.sources.describe import version_after
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows.locking import lock_context
+from sparkwheels.workflows.pins.locking import lock_context
 from sparkwheels.workflows.project import Project
 
 QUICK = '[components.vllm]\nrecipe = "vllm-release"\nwheel = "vllm==1.1"\n'

@@ -3,10 +3,10 @@ import socket
 import pytest
 
 from deploy.described import GB, spark
-from sparkwheels.deploy.detached import ContainerState
-from sparkwheels.deploy.hosts import LOCALHOST
-from sparkwheels.serving import clashes
-from sparkwheels.serving.servers import SERVER_LABEL
+from sparkwheels.deploy.containers.detached import ContainerState
+from sparkwheels.deploy.hosts.host import LOCALHOST
+from sparkwheels.serving.running import clashes
+from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util.errors import Failure
 
 # It is still loading, so only its labels show what it will take.

@@ -10,9 +10,9 @@ import pytest
 from deploy.described import spark
 from deploy.rig import wait_until
 from serving.hub import COMMIT, MODEL, WEIGHTS, open_hub
-from sparkwheels.deploy.copy_files import copy_files
-from sparkwheels.deploy.hosts import LOCALHOST
-from sparkwheels.serving import download
+from sparkwheels.deploy.hosts.host import LOCALHOST
+from sparkwheels.deploy.shipping.copy_files import copy_files
+from sparkwheels.serving.downloads import download
 from sparkwheels.util.errors import Failure, Unreachable
 from support import sparkwheels
 

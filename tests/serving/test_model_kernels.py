@@ -9,14 +9,14 @@ import pytest
 from sparkwheels.builder.plan import plan
 from sparkwheels.core.pins import PackagePin
 from sparkwheels.core.release import Release
-from sparkwheels.deploy import jit_volumes
-from sparkwheels.deploy.hosts import LOCALHOST
-from sparkwheels.deploy.nodes import inspect_node
+from sparkwheels.deploy.caches import jit_volumes
+from sparkwheels.deploy.hosts.host import LOCALHOST
+from sparkwheels.deploy.hosts.nodes import inspect_node
 from sparkwheels.image import jit_keys, naming
 from sparkwheels.serving.check.dry_run.answer import Answer, Module, Remark
 from sparkwheels.util.errors import BadInput, Failure
-from sparkwheels.workflows import learn, lock_models
-from sparkwheels.workflows.locking import current_lock
+from sparkwheels.workflows.models import learn, lock_models
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 from workspace import started
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipe import parse_recipe
-from sparkwheels.serving.recipe_collections import open_collections
-from sparkwheels.serving.recipe_command import render_command
-from sparkwheels.serving.resolve import resolve_model
+from sparkwheels.serving.model_recipes.model_recipe import parse_recipe
+from sparkwheels.serving.model_recipes.recipe_collections import open_collections
+from sparkwheels.serving.model_recipes.recipe_command import render_command
+from sparkwheels.serving.model_recipes.resolve import resolve_model
 from sparkwheels.util.errors import BadInput
 from support import git, sparkwheels
 

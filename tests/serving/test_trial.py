@@ -4,15 +4,15 @@ import pytest
 
 from deploy.rig import program
 from serving.test_servers import python_image
-from sparkwheels.deploy.host_lists import HostList
-from sparkwheels.deploy.hosts import LOCALHOST
-from sparkwheels.deploy.launch import parse_options
+from sparkwheels.deploy.containers.launch import parse_options
+from sparkwheels.deploy.hosts.host import LOCALHOST
+from sparkwheels.deploy.hosts.host_lists import HostList
 from sparkwheels.profile.workspace import Workspace
-from sparkwheels.serving import readiness, servers
-from sparkwheels.serving.idle import GpuBusy
-from sparkwheels.serving.resolve import resolve_model
+from sparkwheels.serving.model_recipes.resolve import resolve_model
+from sparkwheels.serving.running import readiness, servers
+from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util.errors import Failure
-from sparkwheels.workflows import trial
+from sparkwheels.workflows.models import trial
 
 pytestmark = pytest.mark.slow
 OPTIONS = parse_options(HostList((LOCALHOST,)), "podman", ["SECONDS_A_TOKEN=0.001"])

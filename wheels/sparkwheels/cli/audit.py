@@ -21,7 +21,7 @@ def audit(
     from sparkwheels.audit import render
     from sparkwheels.core.home import Home
     from sparkwheels.profile.defaults import default_profile
-    from sparkwheels.workflows.audit import audit_files, audit_release
+    from sparkwheels.workflows.releases.audit import audit_files, audit_release
 
     if wheel and (release or platform):
         raise BadInput("--release and --platform choose a release", "Leave them out with --wheel.")

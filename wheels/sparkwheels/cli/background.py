@@ -6,7 +6,7 @@ from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.util import console
 
 if TYPE_CHECKING:
-    from sparkwheels.workflows.background import BackgroundBuild
+    from sparkwheels.workflows.building.background import BackgroundBuild
 
 
 def detached(task: str, profile: str) -> Outcome:
@@ -41,7 +41,7 @@ def stop(profile: str = DEFAULT_PROFILE) -> Outcome:
 def _build_of(profile: str) -> "BackgroundBuild":
     from sparkwheels.core.home import Home
     from sparkwheels.profile.workspace import Workspace
-    from sparkwheels.workflows.background import BackgroundBuild
+    from sparkwheels.workflows.building.background import BackgroundBuild
 
     workspace = Workspace.find(Home.find())
     name = workspace.profile_path(profile.strip()).stem.lower()

@@ -7,8 +7,8 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
 
 if TYPE_CHECKING:
-    from sparkwheels.deploy.host_lists import HostList
-    from sparkwheels.deploy.hosts import Host
+    from sparkwheels.deploy.hosts.host import Host
+    from sparkwheels.deploy.hosts.host_lists import HostList
 
 LAUNCH_HELP = {
     "env": "NAME=VALUE, or NAME for its value here. Can be repeated.",
@@ -23,7 +23,7 @@ IMAGE_HELP = {
 
 def host_list(flag: str) -> "HostList":
     from sparkwheels.core.home import Home
-    from sparkwheels.deploy.host_lists import read_host_list
+    from sparkwheels.deploy.hosts.host_lists import read_host_list
     from sparkwheels.profile.workspace import Workspace
 
     return read_host_list(flag or "localhost", Workspace.find(Home.find()))
@@ -38,7 +38,7 @@ def _reference(profile: str, release: str, tag: str) -> str:
     from sparkwheels import index
     from sparkwheels.core.home import Home
     from sparkwheels.core.platforms import parse_cpu
-    from sparkwheels.deploy.images import RELEASE_ID_DIGITS, choose_reference
+    from sparkwheels.deploy.hosts.images import RELEASE_ID_DIGITS, choose_reference
 
     choose_reference(profile, release, tag)  # Refuses bad flags before the index is asked.
     home, profile, release = Home.find(), profile.lower(), release.strip()
@@ -63,7 +63,7 @@ def ship(
     engine: str = "auto",
 ) -> Outcome:
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
-    from sparkwheels.deploy.ship import ship
+    from sparkwheels.deploy.shipping.ship import ship
 
     shipment = ship(_reference(profile, release, tag), named_hosts(hosts), engine)
     image, deliveries = shipment.image, shipment.deliveries
@@ -108,9 +108,9 @@ def run(
     remainder: tuple[str, ...] = (),
 ) -> Outcome:
     """Run the command after `--`, such as `vllm serve MODEL`, in the image: here, or on --hosts."""
-    from sparkwheels.deploy.launch import parse_options
-    from sparkwheels.deploy.run import run_attached, run_together, terminal_flags
-    from sparkwheels.serving.containers import plan_run
+    from sparkwheels.deploy.containers.launch import parse_options
+    from sparkwheels.deploy.containers.run import run_attached, run_together, terminal_flags
+    from sparkwheels.serving.running.containers import plan_run
     from sparkwheels.serving.vllm_flags import is_serve
     from sparkwheels.util.process import quote
 

@@ -9,7 +9,7 @@ from sparkwheels.util import console
 def disk() -> Outcome:
     """Say where the disk went, images and volumes included, and what frees each part."""
     from sparkwheels.core.home import Home
-    from sparkwheels.workflows.disk import disk_use
+    from sparkwheels.workflows.housekeeping.disk import disk_use
 
     home = Home.find()
     with console.progress("Measuring"):

@@ -27,8 +27,8 @@ def build(
 ) -> Outcome:
     """Make a runtime image of a release, smoke it, and tag it."""
     from sparkwheels import index
-    from sparkwheels.workflows.images import build_image, usual_tags
     from sparkwheels.workflows.project import Project
+    from sparkwheels.workflows.releases.images import build_image, usual_tags
 
     if not re.fullmatch(r"([a-z0-9][a-z0-9_.:/-]*(:\w[\w.-]*)?)?", tag):
         raise BadInput(f"{tag!r} is not an image's name", "Write it like vllm-node:latest.")
@@ -74,8 +74,8 @@ def smoke(
     from sparkwheels import index
     from sparkwheels.publish.smoke import checks, run
     from sparkwheels.serving.vllm_flags import limit_memory
-    from sparkwheels.workflows.images import build_image
     from sparkwheels.workflows.project import Project
+    from sparkwheels.workflows.releases.images import build_image
 
     if not timeout.isdecimal():
         raise BadInput(f"--timeout is {timeout!r}", "Give a whole number of seconds.")

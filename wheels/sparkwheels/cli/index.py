@@ -167,7 +167,7 @@ def rollback(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = 
 def verify(dry_run: bool = False) -> Outcome:
     """Hash every file on the index, and repair it from this host's wheels and vault."""
     from sparkwheels.cli.views import index as views
-    from sparkwheels.workflows.verify_index import verify_index
+    from sparkwheels.workflows.releases.verify_index import verify_index
 
     return views.verification(verify_index(Home.find(), repair=not dry_run), dry_run)
 
@@ -190,7 +190,7 @@ def mirror(
     from sparkwheels.index import find_release
     from sparkwheels.sources import Vault
     from sparkwheels.util import console
-    from sparkwheels.workflows.mirror import mirror
+    from sparkwheels.workflows.releases.mirror import mirror
 
     home = Home.find()
     chosen = find_release(home, profile.lower(), parse_cpu(platform), release)

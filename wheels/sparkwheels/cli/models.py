@@ -66,9 +66,9 @@ def serve(
     from dataclasses import replace
 
     from sparkwheels.cli.views import models as views
-    from sparkwheels.deploy.images import choose_reference
-    from sparkwheels.deploy.launch import parse_options
-    from sparkwheels.serving.resolve import resolve_model
+    from sparkwheels.deploy.containers.launch import parse_options
+    from sparkwheels.deploy.hosts.images import choose_reference
+    from sparkwheels.serving.model_recipes.resolve import resolve_model
 
     workspace, listed = _workspace(), host_list(hosts)
     stall_seconds = _whole_number("--timeout", timeout)
@@ -90,8 +90,8 @@ def serve(
     if print:
         return views.planned_commands(spec, options)
 
-    from sparkwheels.serving.servers import server_name
-    from sparkwheels.workflows.serve_model import ServeRequest, serve_model
+    from sparkwheels.serving.running.servers import server_name
+    from sparkwheels.workflows.models.serve_model import ServeRequest, serve_model
 
     request = ServeRequest(
         spec,
@@ -123,8 +123,8 @@ def download(
 ) -> Outcome:
     """Download a model once, verify it, and send other hosts what they lack of it."""
     from sparkwheels.cli.views import models as views
-    from sparkwheels.serving.resolve import resolve_model
-    from sparkwheels.workflows.serve_model import download
+    from sparkwheels.serving.model_recipes.resolve import resolve_model
+    from sparkwheels.workflows.models.serve_model import download
 
     workspace, chosen = _workspace(), host_list(hosts).hosts
     # A download needs no particular image, so no container is a reason to refuse.
@@ -136,7 +136,7 @@ def download(
 def list_recipes(update: bool = False) -> Outcome:
     """List the model recipes that can be served by name."""
     from sparkwheels.cli.views import models as views
-    from sparkwheels.serving.recipe_collections import open_collections
+    from sparkwheels.serving.model_recipes.recipe_collections import open_collections
 
     workspace = _workspace()
     return views.recipe_list(workspace, open_collections(workspace, update=update))
@@ -146,8 +146,8 @@ def list_recipes(update: bool = False) -> Outcome:
 def status() -> Outcome:
     """Say of each server whether it serves, and if it has stopped, why."""
     from sparkwheels.cli.views import models as views
-    from sparkwheels.deploy.remote import do_each
-    from sparkwheels.serving.servers import list_servers, server_status
+    from sparkwheels.deploy.hosts.remote import do_each
+    from sparkwheels.serving.running.servers import list_servers, server_status
 
     servers = list_servers(_workspace().home)
     return views.statuses(list(zip(servers, do_each(server_status, servers), strict=True)))
@@ -161,9 +161,9 @@ def status() -> Outcome:
 )
 def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
     """Show a server's log from all of its nodes."""
-    from sparkwheels.deploy.detached import Container, following_logs
-    from sparkwheels.serving import servers
-    from sparkwheels.serving.readiness import labelled
+    from sparkwheels.deploy.containers.detached import Container, following_logs
+    from sparkwheels.serving.running import servers
+    from sparkwheels.serving.running.readiness import labelled
 
     count = _whole_number("--lines", lines) or None
     server = servers.find_server(_workspace().home, name)
@@ -197,7 +197,7 @@ def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
 )
 def stop(name: str, force: bool = False) -> Outcome:
     """Stop a server on all of its nodes."""
-    from sparkwheels.serving import servers
+    from sparkwheels.serving.running import servers
 
     home = _workspace().home
     chosen = servers.list_servers(home) if name == "all" else [servers.find_server(home, name)]

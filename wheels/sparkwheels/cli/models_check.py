@@ -29,9 +29,9 @@ def check(
     from sparkwheels.profile.defaults import default_profile
     from sparkwheels.profile.workspace import Workspace
     from sparkwheels.serving.check import Question
-    from sparkwheels.serving.resolve import resolve_model
+    from sparkwheels.serving.model_recipes.resolve import resolve_model
     from sparkwheels.util.process import quote
-    from sparkwheels.workflows.check_model import check_model
+    from sparkwheels.workflows.models.check_model import check_model
     from sparkwheels.workflows.project import Project
 
     if nodes and not (nodes.isdecimal() and 0 < int(nodes) <= 64):
@@ -72,7 +72,7 @@ def learn(
 
     from sparkwheels import index
     from sparkwheels.cli.cluster import named_hosts
-    from sparkwheels.workflows import learn
+    from sparkwheels.workflows.models import learn
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, engine)
@@ -108,7 +108,7 @@ def kernels(
     from fnmatch import fnmatchcase
 
     from sparkwheels import index
-    from sparkwheels.workflows.list_kernels import list_kernels
+    from sparkwheels.workflows.models.list_kernels import list_kernels
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, engine, offline=offline)

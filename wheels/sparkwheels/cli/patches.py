@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from sparkwheels.patches import PatchStatus
-    from sparkwheels.workflows.edit_patch import PatchEdit
+    from sparkwheels.workflows.patches.edit_patch import PatchEdit
 
 COMPONENT = "Whose patch it is (default: the only component, or the one named like its repository)."
 TO = "Try this ref or version of the source, in place of the profile's."
@@ -46,7 +46,7 @@ def add(
     """Turn a pull request, a branch, commits or a file into a patch that the profile lists."""
     from sparkwheels.patches import Conflict
     from sparkwheels.patches.placement import Placement
-    from sparkwheels.workflows.add_patch import begin
+    from sparkwheels.workflows.patches.add_patch import begin
     from sparkwheels.workflows.project import Project
 
     if strip and not strip.isdecimal():
@@ -99,8 +99,8 @@ def edit(
     remainder: tuple[str, ...] = (),
 ) -> Outcome:
     """Open the patched tree, for --save to write back. Or give a command to run after `--`."""
-    from sparkwheels.workflows import edit_patch as sessions
-    from sparkwheels.workflows import move_pin
+    from sparkwheels.workflows.patches import edit_patch as sessions
+    from sparkwheels.workflows.pins import move_pin
     from sparkwheels.workflows.project import Project
 
     if save + discard + bool(new or to or remainder) > 1:
@@ -149,8 +149,9 @@ def check(
 ) -> Outcome:
     """Say of each patch whether it applies, is already upstream, or conflicts."""
     from sparkwheels.lock.model import Lock
-    from sparkwheels.workflows import check_patches, move_pin
-    from sparkwheels.workflows.edit_profile import ProfileEdit
+    from sparkwheels.workflows.patches import check_patches
+    from sparkwheels.workflows.pins import move_pin
+    from sparkwheels.workflows.pins.edit_profile import ProfileEdit
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, platform=platform, offline=offline)

@@ -27,7 +27,12 @@ def lock(
 ) -> Outcome:
     """Resolve what the profile names to commits and hashes. No pin moves unless it must."""
     from sparkwheels.lock import difference
-    from sparkwheels.workflows.locking import current_lock, pin_base, reread_metadata, save_base
+    from sparkwheels.workflows.pins.locking import (
+        current_lock,
+        pin_base,
+        reread_metadata,
+        save_base,
+    )
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, engine, platform, offline)
@@ -60,8 +65,8 @@ def update(
     platform: str = "",
 ) -> Outcome:
     """Move pins, show the difference and each patch's status, and change nothing on failure."""
+    from sparkwheels.workflows.pins.update_pins import update
     from sparkwheels.workflows.project import Project
-    from sparkwheels.workflows.update_pins import update
 
     done = update(Project.open(profile, engine, platform), component, to, save=not dry_run)
     statuses = [status for found in done.statuses.values() for status in found]

@@ -20,7 +20,7 @@ def export(
     offline: bool = False,
 ) -> Outcome:
     """Write one file with all that the profile needs to build on a machine with no internet."""
-    from sparkwheels.workflows.offline_bundle import export_bundle
+    from sparkwheels.workflows.pins.offline_bundle import export_bundle
     from sparkwheels.workflows.project import Project
 
     path = Path(file).expanduser()
@@ -48,7 +48,7 @@ def import_(file: str, overwrite: bool = False, engine: str = "auto") -> Outcome
     """Verify a bundle into the vault, and put its profile, lock and patches in this directory."""
     from sparkwheels import engines
     from sparkwheels.core.home import Home
-    from sparkwheels.workflows.offline_bundle import import_bundle
+    from sparkwheels.workflows.pins.offline_bundle import import_bundle
 
     engines.check_choice(engine)
     done = import_bundle(Home.find(), Path(file).expanduser(), Path(), engine, overwrite)

@@ -12,7 +12,7 @@ from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
     from sparkwheels.index import Speed
-    from sparkwheels.workflows.upgrade import Upgrade
+    from sparkwheels.workflows.pins.upgrade import Upgrade
 
 
 @command(
@@ -40,9 +40,9 @@ def upgrade(
 ) -> Outcome:
     """Update the pins and build; go live only if the profile's models still serve as fast."""
     from sparkwheels.builder.budget import Budget
-    from sparkwheels.deploy.launch import parse_options
+    from sparkwheels.deploy.containers.launch import parse_options
+    from sparkwheels.workflows.pins.upgrade import UpgradeRequest, upgrade
     from sparkwheels.workflows.project import Project
-    from sparkwheels.workflows.upgrade import UpgradeRequest, upgrade
 
     percent = tolerance.strip().removesuffix("%")
     if not percent.isdecimal() or int(percent) > 100:

@@ -91,8 +91,8 @@ def _with_source(
     """Return the project with the source flags applied, for this run only."""
     if not source:
         return project
+    from sparkwheels.workflows.pins.update_pins import with_followers
     from sparkwheels.workflows.project import Project
-    from sparkwheels.workflows.update_pins import with_followers
 
     changes = {"components": {component: source}}
     project = Project.open(
@@ -132,7 +132,7 @@ def plan(
     """Say what would be repacked or compiled, why, and how much time and disk that takes."""
     from sparkwheels.builder.budget import Budget
     from sparkwheels.cli.views import plan as view
-    from sparkwheels.workflows import forecast
+    from sparkwheels.workflows.building import forecast
     from sparkwheels.workflows.project import Project
 
     budget = Budget.choose(jobs, memory)
@@ -155,7 +155,7 @@ def prune(keep: str = "3", days: str = "14", dry_run: bool = False) -> Outcome:
     """Free disk: old releases, their wheels and images, and stale caches."""
     from sparkwheels.core.home import Home
     from sparkwheels.util import console
-    from sparkwheels.workflows.prune import prune
+    from sparkwheels.workflows.housekeeping.prune import prune
 
     if not (keep.isdecimal() and days.isdecimal()):
         raise BadInput("--keep and --days take whole numbers", "For example: --keep 3 --days 14.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from sparkwheels.deploy.nodes import Interface, Node
+from sparkwheels.deploy.hosts.nodes import Interface, Node
 from sparkwheels.util.errors import Failure
 
 # With these, NCCL picks for each neighbour the device that is in that neighbour's subnet.

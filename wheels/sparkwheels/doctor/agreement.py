@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Network
 
+from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.network import find_links, ring_order
-from sparkwheels.deploy.nodes import Node
 from sparkwheels.recipes.doctor import CheckResult
 
 

@@ -12,9 +12,9 @@ from packaging.utils import canonicalize_name
 
 from sparkwheels.core.platforms import Arch
 from sparkwheels.core.release import METAPACKAGE, Release
-from sparkwheels.deploy.images import RELEASE_ID_DIGITS
-from sparkwheels.deploy.nodes import Node
-from sparkwheels.deploy.remote import BOOTSTRAP, last_json, script_input
+from sparkwheels.deploy.hosts.images import RELEASE_ID_DIGITS
+from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.deploy.hosts.remote import BOOTSTRAP, last_json, script_input
 from sparkwheels.recipes.doctor import DoctorContext
 from sparkwheels.recipes.upstreams import SERVER_PACKAGE
 from sparkwheels.util import process

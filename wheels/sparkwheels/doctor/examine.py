@@ -12,9 +12,9 @@ from sparkwheels import engines
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Arch, parse_cpu
 from sparkwheels.core.release import Release
-from sparkwheels.deploy.hosts import LOCALHOST, Host
-from sparkwheels.deploy.images import choose_reference
-from sparkwheels.deploy.nodes import Node, inspect_node
+from sparkwheels.deploy.hosts.host import LOCALHOST, Host
+from sparkwheels.deploy.hosts.images import choose_reference
+from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.doctor import agreement, environment, machine, software
 from sparkwheels.doctor.checks import Check, failed, in_background, run_check
 from sparkwheels.doctor.environment import Environment, Installed

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sparkwheels.core.platforms import Arch
 from sparkwheels.core.release import Release
-from sparkwheels.deploy.nodes import Node
+from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.image.naming import DRIVER_LABEL, RELEASE_LABEL
 from sparkwheels.recipes.doctor import CheckResult, listing
 from sparkwheels.util.console import size

@@ -22,10 +22,10 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.publish.stage import describe, stage
 from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
-from sparkwheels.workflows.alternatives import naming_alternatives
-from sparkwheels.workflows.locking import current_lock, reread_metadata, save_base
+from sparkwheels.workflows.building.alternatives import naming_alternatives
+from sparkwheels.workflows.building.promotion import Promoter
+from sparkwheels.workflows.pins.locking import current_lock, reread_metadata, save_base
 from sparkwheels.workflows.project import Project
-from sparkwheels.workflows.promotion import Promoter
 
 Builder = Callable[[Project, Sequence[Target], Mapping[str, Result], Budget], dict[str, Result]]
 
@@ -117,7 +117,7 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
 
 def _lock_models(project: Project, lock: Lock, request: BuildRequest) -> Lock:
     """Return the lock with every model's modules. Only a built vLLM can say which they are."""
-    from sparkwheels.workflows import lock_models  # It loads the reader of model recipes.
+    from sparkwheels.workflows.models import lock_models  # It loads the reader of model recipes.
 
     def build_all_but_kernels() -> dict[str, Result]:
         components = lock_models.components_to_ask(project)
@@ -231,7 +231,7 @@ def _check_the_cost(
     dependencies: Sequence[PackageFile],
 ) -> None:
     from sparkwheels.builder.estimate import estimate
-    from sparkwheels.workflows import preflight
+    from sparkwheels.workflows.building import preflight
 
     cost = estimate(project.loaded, project.host, targets, request.budget, dependencies)
     if not request.ignore_disk:

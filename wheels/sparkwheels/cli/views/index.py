@@ -23,7 +23,7 @@ from sparkwheels.util.errors import BadInput
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from sparkwheels.workflows.verify_index import Verification
+    from sparkwheels.workflows.releases.verify_index import Verification
 
 STATUS_SECONDS = 10
 ABSENT = "-"

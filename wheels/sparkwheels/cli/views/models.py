@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import Outcome
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.resolve import ModelSpec, read_recipe, resolve_model
+from sparkwheels.serving.model_recipes.resolve import ModelSpec, read_recipe, resolve_model
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.process import quote
 
 if TYPE_CHECKING:
-    from sparkwheels.deploy.launch import LaunchOptions
+    from sparkwheels.deploy.containers.launch import LaunchOptions
     from sparkwheels.profile.workspace import Workspace
-    from sparkwheels.serving.distribute import Distributed
-    from sparkwheels.serving.recipe_collections import Collection
-    from sparkwheels.serving.servers import Server, ServerStatus
+    from sparkwheels.serving.downloads.distribute import Distributed
+    from sparkwheels.serving.model_recipes.recipe_collections import Collection
+    from sparkwheels.serving.running.servers import Server, ServerStatus
 
 
 def planned_commands(spec: ModelSpec, options: "LaunchOptions") -> Outcome:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from sparkwheels.builder.estimate import WheelEstimate
 from sparkwheels.util import console
-from sparkwheels.workflows.forecast import Forecast
+from sparkwheels.workflows.building.forecast import Forecast
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

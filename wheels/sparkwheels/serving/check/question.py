@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.resolve import ModelSpec
+from sparkwheels.serving.model_recipes.resolve import ModelSpec
 
 # Other variables, such as LD_PRELOAD, do not change vLLM's choices and could run a recipe's code.
 CHECKED_VARIABLES = ("VLLM_", "FLASHINFER_")

@@ -1,0 +1,1 @@
+"""The caches that a host keeps for its containers."""

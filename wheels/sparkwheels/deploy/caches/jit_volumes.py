@@ -1,0 +1,81 @@
+"""The volumes in which containers keep what they compile at run time."""
+
+import json
+import re
+from contextlib import suppress
+
+from sparkwheels.deploy.hosts.images import StoredImage
+from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.image import jit_keys, naming
+from sparkwheels.util import process
+
+PREFIX = "sparkwheels-jit-"
+ROOT = "/var/cache/sparkwheels"
+BUILD_LOG = "built.jsonl"  # In FlashInfer's volume: a line for each module that was compiled.
+VARIABLES = {
+    "VLLM_CACHE_ROOT": f"{ROOT}/vllm",  # Graphs that were traced from vLLM's Python.
+    "FLASHINFER_WORKSPACE_BASE": f"{ROOT}/flashinfer",
+    "FLASHINFER_JIT_BUILD_LOG": f"{ROOT}/flashinfer/{BUILD_LOG}",
+    # Each of these files a kernel under a hash of its source.
+    "TRITON_CACHE_DIR": f"{ROOT}/kernels/triton",
+    "TORCHINDUCTOR_CACHE_DIR": f"{ROOT}/kernels/inductor",
+    "DG_JIT_CACHE_DIR": f"{ROOT}/kernels/deep-gemm",
+    "CUTE_DSL_CACHE_DIR": f"{ROOT}/kernels/cute-dsl",
+    "TILELANG_CACHE_DIR": f"{ROOT}/kernels/tilelang",
+    "CUDA_CACHE_PATH": f"{ROOT}/kernels/driver",
+}
+
+
+def volumes(image: StoredImage) -> dict[str, str]:
+    """Return the volumes for a container of this image, by the path at which each is mounted."""
+    # A mod may edit any source, so an image with mods shares no cache with the one below it.
+    suffix = f"-{image.content[:12]}" if naming.MODS_LABEL in image.labels else ""
+    release = _label(image, naming.RELEASE_LABEL) or image.content[:12]
+    mounts = {ROOT: f"{PREFIX}{release}{suffix}"}
+    for cache in jit_keys.COMPILED_BY:
+        if key := _label(image, jit_keys.LABEL + cache):
+            mounts[f"{ROOT}/{cache}"] = f"{PREFIX}{cache}-{key}{suffix}"
+    return mounts
+
+
+def read_build_logs(node: Node, image: StoredImage) -> str:
+    """Return the records of the FlashInfer modules that this image has compiled on a node."""
+    mounts = volumes(image)
+    own = mounts.get(f"{ROOT}/flashinfer")
+    volume, log = (own, BUILD_LOG) if own else (mounts[ROOT], f"flashinfer/{BUILD_LOG}")
+    existing = process.run(node.command("volume", "ls", "--quiet")).split()
+    found = [name for name in existing if name.startswith(volume)]  # With mods or without.
+    if not found:
+        return ""
+    flags = [f"--volume={name}:/logs/{number}:ro" for number, name in enumerate(found)]
+    script = f"cat /logs/*/{log} 2>/dev/null; true"
+    run = ("run", "--rm", "--pull=never", "--network=none", "--entrypoint=", *flags)
+    return process.run(node.command(*run, image.id, "sh", "-c", script))
+
+
+def prune(program: str, dropped_tags: set[str], dry_run: bool) -> list[str]:
+    """Remove the volumes that no image would mount, once those with these tags are gone."""
+    try:
+        existing = process.run([program, "volume", "ls", "--quiet"]).split()
+        ours = {name for name in existing if name.startswith(PREFIX)}
+        ids = sorted(set(process.run([program, "images", "--quiet"]).split())) if ours else []
+        inspections = json.loads(process.run([program, "image", "inspect", *ids])) if ids else []
+    except process.CommandFailed:  # The engine is not running.
+        return []
+    for image in (StoredImage.from_inspection(inspection, program) for inspection in inspections):
+        if not dropped_tags.issuperset(image.tags):
+            ours -= set(volumes(image).values())
+    if dry_run:
+        return sorted(ours)
+    removed = []
+    for name in sorted(ours):
+        with suppress(process.CommandFailed):  # A container is using it.
+            process.run([program, "volume", "rm", name])
+            removed.append(name)
+    return removed
+
+
+def _label(image: StoredImage, name: str) -> str:
+    """Return a label's value, if it is safe in a volume's name."""
+    value = image.labels.get(name, "")
+    return value if re.fullmatch(r"[0-9A-Za-z_.-]+", value) else ""

@@ -1,0 +1,1 @@
+"""Plan, start and supervise containers on hosts."""

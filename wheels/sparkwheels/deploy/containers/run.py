@@ -1,0 +1,110 @@
+"""Run containers in the foreground, and leave none behind."""
+
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from sparkwheels.deploy.caches.model_cache import return_to_owner
+from sparkwheels.deploy.containers import agent
+from sparkwheels.deploy.containers.launch import ContainerPlan
+from sparkwheels.deploy.hosts.remote import AGENT, SSH_FAILED, python_command, script_input
+from sparkwheels.util import console, process
+from sparkwheels.util.errors import Failure
+
+PATIENCE_SECONDS = agent.STOP_SECONDS + 45
+
+
+def run_attached(plan: ContainerPlan, output: TextIO) -> None:
+    """Run one container on this machine, with this terminal."""
+    agent.make_directories(plan.directories)
+    client = process.start(plan.argv, stdout=output, env=os.environ | plan.env)
+    try:
+        client.wait()
+    finally:
+        agent.stop(client, plan.argv[0], plan.name)
+        return_to_owner(plan.node, plan.reference)
+    if client.returncode:
+        raise _failure(plan, client.returncode)
+
+
+def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service: bool) -> None:
+    """Run a container on each node. If one fails, or if one of `one_service` ends, stop all."""
+    ended: queue.SimpleQueue[tuple[ContainerPlan, int]] = queue.SimpleQueue()
+    width = max(len(plan.host.name) for plan in plans)
+    agents: list[tuple[ContainerPlan, subprocess.Popen[bytes], threading.Thread]] = []
+
+    def follow(plan: ContainerPlan, client: subprocess.Popen[bytes]) -> None:
+        assert client.stdout
+        # Text mode ends lines at "\r" too, so progress bars show as they move.
+        with open(client.stdout.fileno(), errors="replace", closefd=False) as lines:
+            for line in lines:
+                with suppress(BrokenPipeError):
+                    output.write(f"{plan.host.name:{width}} | {line.rstrip()}\n")
+                    output.flush()
+        ended.put((plan, client.wait()))
+
+    try:
+        for plan in plans:
+            client = _start(plan)
+            follower = threading.Thread(target=follow, args=(plan, client), daemon=True)
+            follower.start()
+            agents.append((plan, client, follower))
+        for _ in plans:
+            plan, status = ended.get()
+            if status or (one_service and plan is not plans[0]):
+                raise _failure(plan, status)
+            if one_service:
+                return
+    finally:
+        if running := [str(plan.host) for plan, client, _ in agents if client.poll() is None]:
+            console.say(f"Stopping {', '.join(running)}")
+        for _, client, _ in agents:
+            assert client.stdin
+            client.stdin.close()  # This tells its agent to stop the container.
+        for plan, client, follower in agents:
+            follower.join(PATIENCE_SECONDS)
+            if follower.is_alive():
+                client.terminate()
+                remedy = process.quote([plan.argv[0], "rm", "--force", plan.name])
+                console.warn(f"{plan.host} did not confirm that it stopped; there, run: {remedy}")
+            elif client.returncode != SSH_FAILED:
+                return_to_owner(plan.node, plan.reference)
+
+
+def terminal_flags() -> tuple[str, ...]:
+    return (
+        ("--interactive", "--tty")
+        if sys.stdin.isatty() and sys.stdout.isatty()
+        else ("--interactive",)
+    )
+
+
+def _start(plan: ContainerPlan) -> subprocess.Popen[bytes]:
+    # In a session of its own, so that Ctrl-C reaches only us and the last lines still arrive.
+    client = process.start(
+        python_command(plan.host),
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    assert client.stdin
+    arguments = {key: getattr(plan, key) for key in ("argv", "name", "env", "directories")}
+    with suppress(BrokenPipeError):  # Its exit status will say why.
+        client.stdin.write(script_input(AGENT, ["supervise", arguments]).encode())
+    return client
+
+
+def _failure(plan: ContainerPlan, status: int) -> Failure:
+    if status == SSH_FAILED and not plan.host.is_local:
+        return Failure(f"the connection to {plan.host} was lost, or its command ended with 255")
+    return Failure(
+        f"the container on {plan.host} ended with status {status}",
+        "`sparkwheels explain` reads its output, and `sparkwheels doctor` checks the host.",
+    )

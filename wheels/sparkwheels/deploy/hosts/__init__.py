@@ -1,0 +1,1 @@
+"""Name hosts, reach them over SSH, and learn what they have."""

@@ -1,0 +1,121 @@
+"""Read which hosts --hosts names: a list, our hosts.toml, or the community's .env."""
+
+import io
+import ipaddress
+import socket
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.profile.workspace import Workspace
+from sparkwheels.util import files
+from sparkwheels.util.errors import BadInput, about, suggest
+
+HOSTS_FILE = "hosts.toml"
+ENV_FILE = ".env"
+EVERY_HOST = "all"
+MAX_HOSTS = 64
+
+
+@dataclass(frozen=True)
+class HostList:
+    """The hosts, head first, and what a .env says about running on them."""
+
+    hosts: tuple[Host, ...]
+    control_interface: str = ""  # The one on which the nodes find each other.
+    master_port: int | None = None
+    env: dict[str, str] = field(default_factory=dict)  # For every container.
+
+
+def read_host_list(flag: str, workspace: Workspace) -> HostList:
+    """Return what --hosts names: hosts, a file of them, or "all" for the workspace's file."""
+    flag = flag.strip()
+    if flag.lower() == EVERY_HOST:
+        path = _workspace_file(workspace.root or Path.cwd())
+    elif "/" in flag or (flag.endswith((ENV_FILE, ".toml")) and Path(flag).is_file()):
+        path = Path(flag).expanduser()
+    else:
+        return HostList(_parse_hosts(_split(flag)))
+    text = files.read_text(path)
+    with about(str(path)):
+        return _parse_toml(text) if path.suffix == ".toml" else _parse_env(text)
+
+
+def _workspace_file(folder: Path) -> Path:
+    for name in (HOSTS_FILE, ENV_FILE):
+        if (folder / name).is_file():
+            return folder / name
+    raise BadInput(
+        f"there is no {folder / HOSTS_FILE}, and no {ENV_FILE}",
+        f'Pass --hosts a,b, or write {HOSTS_FILE} with the line: hosts = ["a", "b"]',
+    )
+
+
+def _parse_toml(text: str) -> HostList:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(str(error)) from error
+    if document.pop("format", 1) != 1:
+        raise BadInput("this sparkwheels reads only format = 1", "Upgrade sparkwheels.")
+    if unknown := sorted(document.keys() - {"hosts"}):
+        raise BadInput(f"unknown key {unknown[0]!r}", suggest(unknown[0], ["format", "hosts"]))
+    names = document.get("hosts")
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise BadInput("hosts must be a list of names", 'Write it like: hosts = ["a", "b"]')
+    return HostList(_parse_hosts(names))
+
+
+def _parse_env(text: str) -> HostList:
+    settings, env = {}, {}
+    for line in parse_stream(io.StringIO(text)):
+        if line.error or (line.key and line.value is None):
+            skipped = line.original.string.removesuffix(line.original.string.lstrip())
+            number = line.original.line + skipped.count("\n")
+            raise BadInput(f"line {number} is not NAME=VALUE", "Correct it, or begin it with #.")
+        if line.key:
+            settings[line.key.upper()] = line.value or ""
+            prefix, _, name = line.key.partition("_")
+            if prefix.upper() == "CONTAINER" and name.upper() != "NAME":
+                env[name] = line.value or ""
+    if not settings.get("CLUSTER_NODES"):
+        raise BadInput("it has no CLUSTER_NODES", "Write it like: CLUSTER_NODES=spark1,spark2")
+    port = settings.get("MASTER_PORT", "").strip()
+    if port and not (port.isdecimal() and 0 < int(port) < 65000):
+        raise BadInput(f"MASTER_PORT is {port!r}", "Give a port's number, like 29501.")
+    if devices := _split(settings.get("IB_IF", "")):
+        env.setdefault("NCCL_IB_HCA", ",".join(devices))
+    # The list names the machine that reads it by its address, and that may have no key for itself.
+    hosts = tuple(
+        replace(host, destination="localhost") if _is_own_address(host.name) else host
+        for host in _parse_hosts(_split(settings["CLUSTER_NODES"]))
+    )
+    return HostList(hosts, settings.get("ETH_IF", "").strip(), int(port) if port else None, env)
+
+
+def _is_own_address(name: str) -> bool:
+    try:
+        with socket.socket() as probe:
+            probe.bind((str(ipaddress.IPv4Address(name)), 0))
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _split(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _parse_hosts(names: Iterable[str]) -> tuple[Host, ...]:
+    hosts = tuple(Host.parse(name.strip()) for name in names if name.strip())
+    if not 0 < len(hosts) <= MAX_HOSTS:
+        raise BadInput(f"{len(hosts)} hosts were named", f"Name from 1 to {MAX_HOSTS}.")
+    folded = [host.name.lower() for host in hosts]
+    for host in hosts:
+        if folded.count(host.name.lower()) > 1:
+            raise BadInput(f"{host} is named twice", "Name each host once.")
+    return hosts

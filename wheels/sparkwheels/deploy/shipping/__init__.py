@@ -1,0 +1,1 @@
+"""Copy images and large files to hosts."""

@@ -1,0 +1,173 @@
+"""Copy an image to hosts. Each gets only the layers that it lacks, and the tags once verified."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from sparkwheels.deploy.hosts import pipes
+from sparkwheels.deploy.hosts.host import LOCALHOST, Host
+from sparkwheels.deploy.hosts.images import StoredImage
+from sparkwheels.deploy.hosts.nodes import Node, inspect_node
+from sparkwheels.deploy.hosts.remote import try_each
+from sparkwheels.deploy.shipping import archive
+from sparkwheels.image.tags import move_tag
+from sparkwheels.scripts import SCRIPTS
+from sparkwheels.util import console
+from sparkwheels.util.errors import Failure
+
+INCOMING = "localhost/sparkwheels-incoming"
+SAVE_LAYERS = SCRIPTS / "save_layers.py"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    host: str
+    action: Literal["present", "sent", "failed"]
+    layers_sent: int = 0
+    bytes_sent: int = 0
+    error: str | None = None
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Shipment:
+    image: StoredImage
+    deliveries: tuple[Delivery, ...]
+
+
+@dataclass(frozen=True)
+class _Transfer:
+    node: Node
+    layers: frozenset[str]
+
+
+def ship(reference: str, hosts: Sequence[Host], engine: str = "auto") -> Shipment:
+    source = inspect_node(LOCALHOST, reference, engine)
+    program = source.working_engine().program
+    if (image := source.image) is None:
+        raise Failure(f"{program} has no image {reference}", "Run `sparkwheels image.build` first.")
+
+    results: dict[str, Delivery] = {}
+    transfers: list[_Transfer] = []
+    planned = try_each(partial(_plan_transfer, source, image, engine), hosts)
+    for host, transfer in zip(hosts, planned, strict=True):
+        if isinstance(transfer, Failure):
+            results[host.name] = _failed(host, transfer)
+        elif transfer is None:
+            results[host.name] = Delivery(host.name, "present")
+        else:
+            transfers.append(transfer)
+    results |= _deliver(source, image, transfers)
+
+    whole = frozenset(image.layers)
+    retries = [
+        _Transfer(transfer.node, whole)
+        for transfer in transfers
+        if transfer.layers != whole and results[transfer.node.host.name].error
+    ]
+    for host in (transfer.node.host for transfer in retries):
+        console.warn(f"{host}: {results[host.name].error}; sending the whole image instead")
+    for name, second in _deliver(source, image, retries).items():
+        results[name] = replace(second, bytes_sent=results[name].bytes_sent + second.bytes_sent)
+    return Shipment(image, tuple(results[host.name] for host in hosts))
+
+
+def _failed(host: Host, failure: Failure, bytes_sent: int = 0) -> Delivery:
+    return Delivery(host.name, "failed", 0, bytes_sent, failure.message, failure.hint)
+
+
+def _plan_transfer(source: Node, image: StoredImage, engine: str, host: Host) -> _Transfer | None:
+    """Work out which layers a host lacks. If it has the whole image, tag that and return None."""
+    node = inspect_node(host, engine=engine)
+    held = node.images()
+    for candidate in held:
+        if _is_same(source, image, node, candidate):
+            with suppress(Failure):
+                _verify_and_tag(node, candidate, image)
+                return None
+    return _Transfer(node, frozenset(image.layers[image.layers_held(held) :]))
+
+
+def _has_containerd(*nodes: Node) -> bool:
+    return all(node.working_engine().store == "containerd" for node in nodes)
+
+
+def _is_same(source: Node, ours: StoredImage, node: Node, theirs: StoredImage) -> bool:
+    """Compare two images. The community's launcher compares ids, so keep them where we can."""
+    id_differs = _has_containerd(source, node) and ours.id != theirs.id
+    return ours.content == theirs.content and not id_differs
+
+
+def _deliver(
+    source: Node, image: StoredImage, transfers: Sequence[_Transfer]
+) -> dict[str, Delivery]:
+    if not transfers:
+        return {}
+    incoming = f"{INCOMING}:{os.urandom(6).hex()}"
+
+    def finish(pair: tuple[_Transfer, pipes.Upload]) -> None:
+        transfer, load = pair
+        try:
+            load.finish()
+            arrived = transfer.node.images(incoming)
+            if not arrived or not _is_same(source, image, transfer.node, arrived[0]):
+                raise Failure("what arrived differs from the image here, in layers or config")
+            _verify_and_tag(transfer.node, arrived[0], image)
+        finally:
+            if image.tags:  # Otherwise this is its only name, and the image would go with it.
+                with suppress(Failure):
+                    transfer.node.run_engine("rmi", "--no-prune", incoming)
+
+    with ExitStack() as stack:
+        loads = [(transfer, _start_load(stack, transfer, image)) for transfer in transfers]
+        targets = [
+            archive.Recipient(load, each.layers, _has_containerd(each.node)) for each, load in loads
+        ]
+        save = partial(pipes.saving, _save_command(source, image, transfers))
+        archive.relay(
+            save, image.layers, targets, incoming, image.id if _has_containerd(source) else None
+        )
+        failures = try_each(finish, loads)
+    return {
+        transfer.node.host.name: _failed(transfer.node.host, failure, load.sent)
+        if failure
+        else Delivery(transfer.node.host.name, "sent", len(transfer.layers), load.sent)
+        for (transfer, load), failure in zip(loads, failures, strict=True)
+    }
+
+
+def _save_command(source: Node, image: StoredImage, transfers: Sequence[_Transfer]) -> list[str]:
+    """Return the command that writes the image: with only the wanted layers, where we can."""
+    wanted = {layer for transfer in transfers for layer in transfer.layers}
+    engine = source.working_engine()
+    # A containerd store must be told the size of the layers that it has, too.
+    needs_all = wanted == set(image.layers) or any(_has_containerd(t.node) for t in transfers)
+    if engine.store == "classic" and not needs_all:
+        run = ["run", "--rm", "--pull=never", "--network=none", "--user=0", "--log-driver=none"]
+        for folder in ("image/overlay2", "overlay2"):
+            run += [f"--mount=type=bind,readonly,src={engine.root}/{folder},dst=/store/{folder}"]
+        run += ["--entrypoint=python3", image.id, "-c", SAVE_LAYERS.read_text(), image.id]
+        with suppress(Failure):  # The image has no Python, or the store another layout.
+            source.run_engine(*run)
+            return source.command(*run, *wanted)
+    return source.command("save", image.id)
+
+
+def _start_load(stack: ExitStack, transfer: _Transfer, image: StoredImage) -> pipes.Upload:
+    label = (
+        f"{transfer.node.host}: sending {len(transfer.layers)} of {len(set(image.layers))} layers"
+    )
+    report = stack.enter_context(console.progress(label, "bytes"))
+    return stack.enter_context(pipes.uploading(transfer.node.command("load", "--quiet"), report))
+
+
+def _verify_and_tag(node: Node, theirs: StoredImage, ours: StoredImage) -> None:
+    """Give a host's copy our tags, once its engine has shown that it can assemble the layers."""
+    created = node.run_engine("create", "--pull=never", "--network=none", theirs.id, "true")
+    node.run_engine("rm", "--volumes", created.split()[-1])
+    for tag in ours.tags:
+        if tag not in theirs.tags:
+            move_tag(node.run_engine, theirs.id, tag, node.host.name)

@@ -1,0 +1,1 @@
+"""Download models, verify them, and bring them to every node."""

@@ -1,0 +1,1 @@
+"""Find and read model recipes, and turn them into `vllm serve` commands."""

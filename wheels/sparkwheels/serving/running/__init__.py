@@ -1,0 +1,1 @@
+"""Start, watch, measure and stop servers."""

@@ -1,0 +1,1 @@
+"""What surrounds the pipeline's stages: forecasts, preflight, promotion and detached builds."""

@@ -1,0 +1,1 @@
+"""Show where the disk went, and free it."""

@@ -1,0 +1,1 @@
+"""Check, serve and measure models with a profile's release."""

@@ -1,0 +1,145 @@
+"""Find the FlashInfer modules that a profile's `models` load, and record them in its lock."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from sparkwheels.builder.store import Result
+from sparkwheels.core import wheelfile
+from sparkwheels.engines import Sandbox
+from sparkwheels.lock import environments
+from sparkwheels.lock.model import Lock, LockedModel
+from sparkwheels.recipes.flashinfer import jit_cache
+from sparkwheels.recipes.flashinfer.jit_cache import JitCache
+from sparkwheels.serving.check import Question, run
+from sparkwheels.serving.check.dry_run.answer import Answer
+from sparkwheels.serving.check.verdict import judge
+from sparkwheels.serving.model_recipes.resolve import ModelSpec, resolve_model
+from sparkwheels.util import console, files
+from sparkwheels.util.errors import BadInput, Failure, about, raise_all
+from sparkwheels.util.frozen import fingerprint
+from sparkwheels.workflows.models.check_model import locate_models
+from sparkwheels.workflows.pins.locking import save_lock
+from sparkwheels.workflows.project import Project
+
+DECIDING = ("vllm", "flashinfer-python", "flashinfer-cubin")  # They choose a model's modules.
+
+
+def stale_models(project: Project, lock: Lock) -> list[str]:
+    """Return the models that the lock lacks, or has for another vLLM or other flags."""
+    return [entry for entry in project.profile.models if not _is_current(project, lock, entry)]
+
+
+def components_to_ask(project: Project) -> list[str]:
+    """Return the components that can be built before the models' modules are known."""
+    profile = project.profile
+    caches = {name for name, recipe in profile.components.items() if isinstance(recipe, JitCache)}
+    return [name for name in profile.in_order() if not caches & set(profile.closure(name))]
+
+
+def update(
+    project: Project, lock: Lock, build: Callable[[], Mapping[str, Result]], *, locked: bool
+) -> Lock:
+    """Return the lock with its stale models asked again, and save it. `build` gives the wheels."""
+    entries = stale_models(project, lock)
+    if not entries:
+        return lock
+    if locked:
+        message = f"the lock does not have the kernels of {', '.join(entries)}"
+        raise Failure(message, "Run wheels.all once without --locked.")
+    if missing := {"vllm", jit_cache.NAME} - {part.name for part in lock.components.values()}:
+        message = f"{project.file} lists models, but has no {min(missing)}"
+        raise BadInput(message, "Extend quick or spark.")
+    with about(f"{project.file}: models"):
+        questions = [_question(project, entry) for entry in entries]
+        folders = locate_models(project, questions)  # Before any compiler starts.
+    answers = _ask(project, lock, [built.path for built in build().values()], questions, folders)
+    models = dict(lock.models)
+    for entry, question, answer in zip(entries, questions, answers, strict=True):
+        with about(f"{project.file}: model {entry}"):
+            _require_answer(entry, question, answer)
+        models[entry] = LockedModel(
+            asked_of=_versions(project, lock),
+            question=_question_hash(question),
+            modules=tuple(sorted(answer.modules)),
+        )
+    ordered = {entry: models[entry] for entry in project.profile.models}
+    lock = lock.model_copy(update={"models": ordered})
+    if not project.one_off:
+        save_lock(project, lock)
+    return lock
+
+
+def _is_current(project: Project, lock: Lock, entry: str) -> bool:
+    locked = lock.models.get(entry)
+    if not locked or locked.asked_of != _versions(project, lock):
+        return False
+    if "://" not in entry:
+        with suppress(Failure):  # Another host need not have the model's folder or recipe.
+            return locked.question == _question_hash(_question(project, entry))
+    return True
+
+
+def resolve_entry(project: Project, entry: str) -> ModelSpec:
+    """Read an entry of `models`: MODEL, and then any flags for vLLM."""
+    model, *flags = re.split(r"\s+(?=-)", entry.strip(), maxsplit=1)
+    try:
+        words = shlex.split("".join(flags))
+    except ValueError as error:
+        raise BadInput(f"{entry}: {error}", "Quote its flags as in a shell.") from None
+    return resolve_model(project.workspace, model, flags=words, profile=project.name)
+
+
+def _question(project: Project, entry: str) -> Question:
+    return Question.of(resolve_entry(project, entry))
+
+
+def _question_hash(question: Question) -> str:
+    """Hash a question. A directory counts by its config.json, since its path differs by host."""
+    config = Path(question.model, "config.json")
+    model = files.sha256(config) if config.is_absolute() and config.exists() else question.model
+    return fingerprint([model, question.flags, question.variables])[:16]
+
+
+def _versions(project: Project, lock: Lock) -> str:
+    """Hash what is asked. Patches are left out, so that editing one asks nothing again."""
+    deciding = [component for component in lock.components.values() if component.name in DECIDING]
+    sources = [
+        [c.name, c.version, c.source and getattr(c.source.pin, "commit", "")] for c in deciding
+    ]
+    return fingerprint([sorted(sources), list(map(str, project.profile.arch))])[:16]
+
+
+def _ask(
+    project: Project,
+    lock: Lock,
+    wheels: list[Path],
+    questions: list[Question],
+    folders: Mapping[str, Path],
+) -> list[Answer]:
+    """Ask our own wheels, which are in no release yet, on top of the locked dependencies."""
+    host, log = project.host, project.home.logs / f"models-{project.name}.log"
+    log.unlink(missing_ok=True)
+    dependencies = environments.wheels_for(host, lock.runtime.packages)
+    environment = environments.obtain(host, dependencies, log)
+    with project.home.scratch("models") as root:
+        for wheel in wheels:
+            wheelfile.extract(wheelfile.members(wheel), root / "wheels")
+        sandbox = environments.activate(host, Sandbox(host.engine, root, log), environment)
+        sandbox = sandbox.adding({"PYTHONPATH": sandbox.path("wheels")})
+        return run.ask(sandbox, project.profile.arch, questions, folders)
+
+
+def _require_answer(entry: str, question: Question, answer: Answer) -> None:
+    """Fail if vLLM refuses the model. A lack of memory does not change what it loads."""
+    verdict = judge(question, answer)
+    if not answer.asked:
+        raise Failure(verdict.warnings[0].message, "Name its modules in the jit-cache instead.")
+    problems = [
+        problem for problem in verdict.problems if problem.topic not in ("memory", "kernel")
+    ]
+    raise_all([Failure(problem.message, problem.hint) for problem in problems])
+    if not answer.complete:
+        console.warn(f"some modules of {entry} may be left out; models.check says why")

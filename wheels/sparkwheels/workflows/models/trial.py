@@ -1,0 +1,85 @@
+"""Serve one model for just long enough to measure it, where no client will find it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparkwheels.core.home import Home
+from sparkwheels.deploy.containers.detached import Container
+from sparkwheels.deploy.containers.launch import LaunchOptions
+from sparkwheels.deploy.hosts.nodes import Node, inspect_node
+from sparkwheels.deploy.hosts.remote import do_each, try_each
+from sparkwheels.index import Speed
+from sparkwheels.serving.model_recipes.resolve import ModelSpec
+from sparkwheels.serving.running import clashes, servers, speed
+from sparkwheels.serving.running.idle import require_idle_gpus
+from sparkwheels.util.errors import BadInput, Failure, raise_all
+from sparkwheels.util.frozen import fingerprint
+from sparkwheels.workflows.models.serve_model import ServeRequest, serve_model
+
+SERVER_NAME = "upgrade-trial"
+FIRST_PORT = 18000
+STALL_SECONDS = 1800
+
+
+class Trial:
+    """One model, on as many of the hosts as it needs."""
+
+    def __init__(self, home: Home, spec: ModelSpec, options: LaunchOptions) -> None:
+        if spec.nodes > len(options.hosts):
+            raise BadInput(f"it needs {spec.nodes} nodes", "Name them with --hosts.")
+        self._home, self._spec = home, spec
+        self._options = replace(options, hosts=options.hosts[: spec.nodes])
+
+    def measure(self, image: str) -> Speed:
+        """Start the model from an image, time it, and stop it. Its log is kept."""
+        nodes = require_idle(self._options)
+        [port] = clashes.free_ports(nodes[0], FIRST_PORT, 1, avoid=0)
+        key = secrets.token_hex(8)
+        # Of two like flags, vLLM takes the later.
+        private = ("--host", "127.0.0.1", "--port", str(port), "--api-key", key)
+        request = ServeRequest(
+            replace(self._spec, flags=(*self._spec.flags, *private)),
+            SERVER_NAME,
+            self._options,
+            master_port=None,
+            release="",
+            tag=image,
+            check=False,
+            restart=False,
+            stall_seconds=STALL_SECONDS,
+        )
+        try:
+            server, _ = serve_model(self._home, request)
+            prefill, decode = speed.measure(server, key)
+        except Failure as failure:
+            failure.hint = failure.hint or f"`sparkwheels models.logs {SERVER_NAME}` has its log."
+            raise
+        finally:
+            for server in _trial_servers(self._home):
+                try_each(Container.stop, server.containers)
+        return Speed(prefill, decode, self._conditions(nodes))
+
+    def _conditions(self, nodes: Sequence[Node]) -> str:
+        spec = self._spec
+        gpus = [[gpu.model_dump() for gpu in node.gpus] for node in nodes]
+        mods = [mod.name for mod in spec.mods]
+        return fingerprint([spec.command, {**spec.env, **self._options.env}, mods, gpus])[:16]
+
+
+def require_idle(options: LaunchOptions) -> list[Node]:
+    """Return the nodes, or fail if one of their GPUs is in use."""
+    nodes = do_each(lambda host: inspect_node(host, engine=options.engine), options.hosts)
+    require_idle_gpus(nodes)
+    return nodes
+
+
+def discard_server(home: Home) -> None:
+    """Remove the last trial's server with its log, even if a killed run left it running."""
+    for server in _trial_servers(home):
+        raise_all(servers.stop_server(server))
+        servers.forget_server(home, server)
+
+
+def _trial_servers(home: Home) -> list[servers.Server]:
+    return [server for server in servers.list_servers(home) if server.name == SERVER_NAME]

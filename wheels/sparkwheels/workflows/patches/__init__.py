@@ -1,0 +1,1 @@
+"""Add, check and edit a profile's patches."""

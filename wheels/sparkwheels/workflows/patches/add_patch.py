@@ -1,0 +1,115 @@
+"""Make a tracked patch of a published change. It is merged once, and stored as it then applies."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from sparkwheels.patches import origin
+from sparkwheels.patches.placement import MissingFiles, Placement, place
+from sparkwheels.patches.worktree import PatchWorktree
+from sparkwheels.recipes.release import COMPILED, NEVER_SHIPPED
+from sparkwheels.sources import redact_url
+from sparkwheels.util import console
+from sparkwheels.util.errors import BadInput
+from sparkwheels.util.paths import escapes
+from sparkwheels.workflows.patches import edit_patch
+from sparkwheels.workflows.pins import move_pin
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.project import Project
+
+
+def begin(
+    project: Project,
+    given: str,
+    *,
+    component: str = "",
+    repository: str = "",
+    name: str = "",
+    why: str = "",
+    drop_when: str = "",
+    code_only: bool = False,
+    exclude: Sequence[str] = (),
+    placement: Placement | None = None,
+    reverse: bool = False,
+) -> edit_patch.PatchEdit:
+    """Open a new patch for editing, with the change merged in as far as it goes."""
+    ProfileEdit.start(project).require_own_file()
+    address = origin.locate(given := given.strip())
+    repository = (address and address.repository) or repository
+    component = move_pin.choose(project, component or _component_of(project, repository))
+    recipe = project.profile.components[component]
+    globs = [glob.removeprefix("./").rstrip("/") + end for glob in exclude for end in ("", "/*")]
+
+    def wanted(path: str) -> bool:
+        unwanted = any(fnmatchcase(path, glob) for glob in globs)
+        return recipe.includes(path) and not (
+            unwanted or (code_only and NEVER_SHIPPED.search(path))
+        )
+
+    if address is None:
+        change = origin.read_file(project.vault, given)
+    elif placement:
+        raise BadInput("--strip and --directory are for patch files", "Leave them out.")
+    elif url := repository or recipe.git:
+        url = str(Path(url).resolve()) if Path(url).is_dir() else url
+        change = origin.read_commits(project.vault, address._replace(repository=url), wanted)
+    else:
+        hint = "Give the page's whole URL, or add --repository."
+        raise BadInput(f"{given} is not a file, and {component} does not come from git", hint)
+    if reverse:
+        change = change.reversed()
+
+    def require_effect(paths: Sequence[str]) -> None:
+        if not paths:
+            raise BadInput(f"{redact_url(given)} changes no file but those that are left out")
+        edit_patch.refuse_ineffective(project, component, paths)
+
+    def make_change(worktree: PatchWorktree) -> None:
+        if not change.patch:
+            worktree.merge(change.sides, change.pack)
+            return
+        try:
+            patch = place(change.patch, worktree.tree, wanted, placement)
+        except MissingFiles as missing:
+            # A wheel has no C++ sources. That it compiles nothing is the better explanation.
+            native = [path for path in missing.paths if COMPILED.search(path)]
+            edit_patch.refuse_ineffective(project, component, native)
+            raise
+        if patch.paths != change.paths:
+            console.say(f"Taking its paths to mean {', '.join(patch.paths)}")
+        require_effect([path for path in patch.paths if wanted(path)])
+        edit_patch.apply_or_reject(patch, wanted)(worktree)
+
+    if not change.patch:
+        require_effect(change.paths)
+    paths = [path for path in change.paths if not escapes(path)]
+    opened = edit_patch.new(project, component, name or change.title)
+    opened.open(component, _header(change, why, drop_when), make_change, paths)
+    return opened
+
+
+def _header(change: origin.Change, why: str, drop_when: str) -> str:
+    """Return the patch's header. Flags win over the file's own header, and that over defaults."""
+    defaults = {"Why": change.title, "Upstream": change.link, "Drop when": "it is upstream."}
+    given = {"Why": why, "Drop when": drop_when}
+    own_header = f"\n{change.header}".lower()
+    values = {
+        key: given.get(key) or ("" if f"\n{key.lower()}:" in own_header else default)
+        for key, default in defaults.items()
+    }
+    lines = [f"{key}: {' '.join(value.split())}" for key, value in values.items() if value]
+    return "\n".join([*lines, change.header])
+
+
+def _component_of(project: Project, repository: str) -> str:
+    """Return the one component that is named like this repository, or ""."""
+
+    def last_word(url: str) -> str:
+        return url.rstrip("/").removesuffix(".git").rpartition("/")[2].lower()
+
+    names = [
+        name
+        for name, recipe in project.profile.components.items()
+        if repository and last_word(repository) in (name, last_word(recipe.git))
+    ]
+    return names[0] if len(names) == 1 else ""

@@ -1,0 +1,1 @@
+"""Lock a profile, move its pins, and carry them to an offline machine."""

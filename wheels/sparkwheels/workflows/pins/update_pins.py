@@ -1,0 +1,191 @@
+"""Move pins on request, along with those that must follow. Nothing is written until all fits."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
+
+from packaging.version import Version
+
+from sparkwheels.core import requirements
+from sparkwheels.lock import demands, difference, refresh
+from sparkwheels.lock import file as lock_file
+from sparkwheels.lock.demands import Demand
+from sparkwheels.lock.model import Lock
+from sparkwheels.patches import Conflict, PatchStatus
+from sparkwheels.recipes.specs import GitSpec, PackageSpec
+from sparkwheels.sources.repositories import release_version
+from sparkwheels.util import console, files
+from sparkwheels.util.errors import Failure
+from sparkwheels.workflows.patches import check_patches
+from sparkwheels.workflows.pins import move_pin
+from sparkwheels.workflows.pins.descendants import DescendantUpdate, update_descendants
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.locking import exclusive_locking, lock_context, pin_base
+from sparkwheels.workflows.project import Project
+
+
+@dataclass(frozen=True)
+class Update:
+    """Moved pins, and all that has to be written for them."""
+
+    edit: ProfileEdit
+    old: Lock
+    lock: Lock
+    statuses: dict[str, list[PatchStatus]]
+    descendants: Sequence[DescendantUpdate]
+
+    @property
+    def changes(self) -> list[difference.Change]:
+        return difference.between(self.old, self.lock)
+
+    @property
+    def notes(self) -> list[str]:
+        return [child.note for child in self.descendants]
+
+    @property
+    def project(self) -> Project:
+        """The project as it will be once this is saved. Building it writes no lock."""
+        return replace(self.edit.project, unsaved_lock=self.lock, one_off=True)
+
+    def save(self, together_with: Callable[[], None] = lambda: None) -> None:
+        """Write every profile and lock, or none if `together_with` fails.
+
+        Call this under `exclusive_locking`.
+        """
+        own = self.edit.project
+        if own.stored_lock() != self.old:
+            message = f"the lock of {own.name} was written while this ran, so nothing was changed"
+            raise Failure(message, "Run this again: what was downloaded or built is kept.")
+        locks = [(own, self.lock), *((each.edit.project, each.lock) for each in self.descendants)]
+        with ExitStack() as stack:
+            for edit in (self.edit, *(child.edit for child in self.descendants)):
+                stack.enter_context(edit.saving())
+            for project, lock in locks:
+                if lock:
+                    path = project.workspace.lock_to_write(project.name)
+                    lock_file.write(stack.enter_context(files.atomic(path)), lock)
+            together_with()
+
+
+def update(project: Project, component: str = "", to: str = "", *, save: bool = True) -> Update:
+    """Move one component's pin, or with none named, every pin as far as the profile lets it."""
+    target = move_pin.choose(project, component) if component or to else ""
+    with exclusive_locking(project):
+        old = lock_context(project).stored
+        updater = _Updater(ProfileEdit.start(project), old, target)
+        if to:
+            if save:
+                updater.edit.require_own_file()
+            updater.edit = move_pin.point(updater.edit, target, to)
+        lock = updater.settle([target] if target else project.profile.components)
+        updated = updater.edit.project
+        lock = lock if target else pin_base(updated, lock, move=True)
+        statuses = check_patches.statuses(updated, lock)
+        if any(status.state == "conflicts" for found in statuses.values() for status in found):
+            raise updater.conflict(statuses)
+        children = update_descendants(project, updater.edit, old, lock)
+        done = Update(updater.edit, old, lock, statuses, children)
+        if save:
+            done.save()
+    return done
+
+
+def with_followers(project: Project, component: str) -> Project:
+    """Return a one-off project, locked, with other components moved to fit its changed one."""
+    updater = _Updater(ProfileEdit.start(project), project.stored_lock(), component)
+    lock = updater.settle(())
+    return replace(updater.edit.project, unsaved_lock=lock)
+
+
+class _Updater:
+    def __init__(self, edit: ProfileEdit, old: Lock, target: str) -> None:
+        self.edit = edit
+        self.old = old
+        self.target = target
+        self.followed: set[str] = set()
+
+    def settle(self, moving: Collection[str]) -> Lock:
+        """Lock, move whatever no longer fits, and lock again. No component follows twice."""
+        project, old, target = self.edit.project, self.old, self.target
+        named_before = cache(lambda: demands.of_components(project.profile, old.components))
+        resolved_before = cache(lambda: demands.of_dependencies(project.vault, old, target))
+        lock = old
+        while True:
+            lock = self._lock_components(lock, moving)
+            project, moving = self.edit.project, ()
+            # These come first: with the old FlashInfer, the new vLLM may have no solution at all.
+            if self._follow(
+                lock, demands.of_components(project.profile, lock.components), named_before
+            ):
+                continue
+            lock = refresh.refresh(lock_context(project), lock, upgrade=not target)
+            if lock.runtime != old.runtime:
+                resolved = demands.of_dependencies(project.vault, lock, target)
+                if self._follow(lock, resolved, resolved_before):
+                    continue
+            demands.require_agreement(lock_context(project), lock)
+            return lock
+
+    def conflict(self, statuses: Mapping[str, list[PatchStatus]]) -> Conflict:
+        lines = [str(status) for found in statuses.values() for status in found]
+        name, patch = next(
+            (name, status.patch)
+            for name in statuses
+            for status in statuses[name]
+            if status.state == "conflicts"
+        )
+        recipe = self.edit.project.profile.components[name]
+        to = recipe.ref if recipe.git else (recipe.sdist or recipe.wheel).partition("==")[2]
+        words = f"patches.edit {patch} --profile {self.edit.project.name}"
+        if to:
+            words += f" --to {to}"
+        return Conflict(
+            "\n".join(["a patch conflicts with the new source, so nothing was changed", *lines]),
+            f"Mend it with `sparkwheels {words}`, or take it out of the profile, and try again.",
+        )
+
+    def _lock_components(self, lock: Lock, moving: Collection[str]) -> Lock:
+        project = self.edit.project
+        try:
+            components = refresh.lock_components(lock_context(project), lock, moving, False)
+        except Conflict:
+            kept = {name: c for name, c in lock.components.items() if name not in moving}
+            raise self.conflict(check_patches.statuses(project, Lock(components=kept))) from None
+        return lock.model_copy(update={"components": components})
+
+    def _follow(
+        self, lock: Lock, asked: Mapping[str, Demand], before: Callable[[], Mapping[str, Demand]]
+    ) -> bool:
+        """Move components to meet the demands that this update brought. Say whether any moved."""
+        moved = False
+        for name, demand in asked.items():
+            have = lock.components[name].version
+            if demand.versions.contains(have, prereleases=True):
+                continue
+            is_new = name not in before() or before()[name].versions != demand.versions
+            free = is_new and name != self.target and name not in self.followed
+            if version := free and self._release_for(name, demand):
+                console.say(f"Moving {name} to {version}, for {demand.by}")
+                self.edit = move_pin.point(self.edit, name, version)
+                self.followed.add(name)
+                moved = True
+        return moved
+
+    def _release_for(self, name: str, demand: Demand) -> str | None:
+        """Return the newest release that meets the demand, or None for a branch, commit or path."""
+        project = self.edit.project
+        spec = project.profile.components[name].source_spec()
+        offered: Collection[Version]
+        if isinstance(spec, PackageSpec):
+            offered = project.vault.versions(requirements.name_of(spec.requirement))
+        elif isinstance(spec, GitSpec) and release_version(spec.ref):
+            offered = project.vault.repositories.releases(project.vault.access.learn(spec.url))
+        else:
+            return None
+        if best := max(demand.versions.filter(offered), default=None):
+            return str(best)
+        raise Failure(
+            f"{demand.by} asks for {name}{demand.versions}, and there is no such release",
+            f"Give {name} another source, or name its version under [runtime] overrides.",
+        )
