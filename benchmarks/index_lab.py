@@ -85,7 +85,7 @@ def publish(client: index.Index, wheels: list[Path], dependencies: Iterable[Path
 @contextmanager
 def serving(
     home: Home, options: Options | None = None
-) -> Iterator[tuple[daemon.Server, index.Index]]:
+) -> Iterator[tuple[daemon.IndexProcess, index.Index]]:
     server = daemon.up(home, options or Options(port=0, upstream="off"))
     try:
         yield server, index.Index(Address(server.options.own_url, server.token))
@@ -104,7 +104,7 @@ def background(argv: list[str]) -> Iterator[int]:
             os.killpg(child.pid, signal.SIGKILL)
 
 
-def send(server: daemon.Server, package: PackageFile) -> int | None:
+def send(server: daemon.IndexProcess, package: PackageFile) -> int | None:
     """Upload once, as twine does. Return the status, or None if the connection broke."""
     twine = Repository(f"{server.options.own_url}/bench/", USER, server.token, True)
     twine.session.mount("http://", requests.adapters.HTTPAdapter())
@@ -113,7 +113,7 @@ def send(server: daemon.Server, package: PackageFile) -> int | None:
     return None
 
 
-def served(server: daemon.Server, project: str) -> dict[str, str]:
+def served(server: daemon.IndexProcess, project: str) -> dict[str, str]:
     """Return the sha256 of what each link on a project's page really gives."""
     page = f"{server.options.own_url}/bench/simple/{project}/"
     return {

@@ -102,7 +102,7 @@ def stalls(work: Path) -> Rows:
 
 
 @contextmanager
-def filled_index(root: Path, wheel: Path, count: int) -> Iterator[daemon.Server]:
+def filled_index(root: Path, wheel: Path, count: int) -> Iterator[daemon.IndexProcess]:
     """Yield an index that lists one real upload under `count` names."""
     with serving(Home(root)) as (server, _):
         assert send(server, PackageFile.from_filename(str(wheel), None)) == 200

@@ -26,7 +26,7 @@ from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import plan
 from sparkwheels.core.home import Home
-from sparkwheels.recipes.flashinfer.jit_cache import JitCache, Module
+from sparkwheels.recipes.flashinfer.jit_cache import JitCache, JitModule
 from sparkwheels.recipes.flashinfer.serving import SERVING
 from sparkwheels.scripts import compiler_launcher
 from sparkwheels.util import console, files, process
@@ -103,7 +103,7 @@ def main(patterns: Sequence[str]) -> int:
     return int(any(faults))
 
 
-def prepare(project: Project) -> tuple[Path, list[Module]]:
+def prepare(project: Project) -> tuple[Path, list[JitModule]]:
     """Make FlashInfer's own wheel and the build environment, and list the modules. Not timed."""
     targets, budget = plan(project.loaded, project.host, current_lock(project)), Budget.choose()
     built = run.build_all(project.loaded, project.host, [targets["flashinfer"]], {}, budget)

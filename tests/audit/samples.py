@@ -111,8 +111,9 @@ def audit(*wheels, arch="12.1a", driver=580, policy=None, **more):
     # Imported here, so that recording a driver needs only the standard library and pytest.
     from sparkwheels.audit import Policy, check
     from sparkwheels.core.platforms import parse_archs
+    from sparkwheels.recipes.upstreams import AUDITED
 
-    return check(wheels, parse_archs(arch), driver, policy or Policy(), **more)
+    return check(wheels, parse_archs(arch), driver, policy or Policy(), upstream=AUDITED, **more)
 
 
 def ids(report):

@@ -166,7 +166,7 @@ def test_a_profile_accepts_only_what_it_names(tmp_path):
 )
 def test_a_bad_policy_is_refused(table, message):
     with pytest.raises(ValueError, match=message):
-        Policy(**table)
+        Policy(**table).check_families(["marlin"])
 
 
 @pytest.mark.parametrize("kind", ["library", "fatbin", "cubin"])

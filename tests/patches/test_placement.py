@@ -4,7 +4,7 @@ import pytest
 
 from gitserver import write_files
 from sparkwheels.patches.patch import from_bytes
-from sparkwheels.patches.placement import MissingFiles, Placement, place
+from sparkwheels.patches.placement import MissingFiles, PathPlacement, place
 from sparkwheels.util.errors import BadInput
 
 TREE = {
@@ -65,7 +65,9 @@ def test_two_readings_are_left_to_the_user(paths_of):
     with pytest.raises(BadInput, match="any of 2 files") as raised:
         paths_of(change("util.py"))
     assert "--directory src/hello/a" in raised.value.hint
-    assert paths_of(change("x/util.py"), Placement(1, "src/hello/b/")) == ("src/hello/b/util.py",)
+    assert paths_of(change("x/util.py"), PathPlacement(1, "src/hello/b/")) == (
+        "src/hello/b/util.py",
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_two_readings_are_left_to_the_user(paths_of):
         (change(f"{INSTALLED}/other/core.py"), None, "other/core.py, which is not in"),
         (creation("/etc/motd"), None, "outside the tree"),
         (creation("../new.py") + change("src/hello/core.py"), None, "outside the tree"),
-        (creation("new.py"), Placement(directory=".."), "outside the tree"),
+        (creation("new.py"), PathPlacement(directory=".."), "outside the tree"),
     ],
 )
 def test_a_missing_file_is_bad_input_and_no_conflict(paths_of, text, chosen, message):

@@ -10,7 +10,7 @@ import pytest
 from gitserver import GitServer, read_files, write_files
 from packageserver import PackageServer
 from sparkwheels import patches
-from sparkwheels.patches.origin import Address, locate
+from sparkwheels.patches.origin import ChangeAddress, locate
 from sparkwheels.util.errors import BadInput
 from support import sparkwheels
 
@@ -248,14 +248,26 @@ def test_check_tells_each_fate(shop):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("https://x.org/a/b/pull/7/files#diff-1", Address("https://x.org/a/b", "refs/pull/7")),
-        ("https://x.org/a/b/pull/7.diff", Address("https://x.org/a/b", "refs/pull/7")),
-        ("https://x.org/a/-/merge_requests/7", Address("https://x.org/a", "refs/merge-requests/7")),
-        ("https://x.org/a/pull/7/commits/ABCDEF1", Address("https://x.org/a", commit="abcdef1")),
-        ("https://x.org/a/b/tree/fix/it", Address("https://x.org/a/b", branch="fix/it")),
-        ("https://x.org/a/compare/v1.0...b", Address("https://x.org/a", branch="b", start="v1.0")),
-        ("v1.0..v1.1", Address("", branch="v1.1", start="v1.0")),
-        ("#7", Address("", "refs/pull/7")),
+        (
+            "https://x.org/a/b/pull/7/files#diff-1",
+            ChangeAddress("https://x.org/a/b", "refs/pull/7"),
+        ),
+        ("https://x.org/a/b/pull/7.diff", ChangeAddress("https://x.org/a/b", "refs/pull/7")),
+        (
+            "https://x.org/a/-/merge_requests/7",
+            ChangeAddress("https://x.org/a", "refs/merge-requests/7"),
+        ),
+        (
+            "https://x.org/a/pull/7/commits/ABCDEF1",
+            ChangeAddress("https://x.org/a", commit="abcdef1"),
+        ),
+        ("https://x.org/a/b/tree/fix/it", ChangeAddress("https://x.org/a/b", branch="fix/it")),
+        (
+            "https://x.org/a/compare/v1.0...b",
+            ChangeAddress("https://x.org/a", branch="b", start="v1.0"),
+        ),
+        ("v1.0..v1.1", ChangeAddress("", branch="v1.1", start="v1.0")),
+        ("#7", ChangeAddress("", "refs/pull/7")),
         ("https://x.org/raw/fix.patch", None),
     ],
 )

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
-from sparkwheels import compat
 from sparkwheels.audit.policy import Policy
 from sparkwheels.audit.render import render
 from sparkwheels.audit.report import Finding, Report
 from sparkwheels.audit.stack import SPARK, Stack
-from sparkwheels.audit.upstream import Upstream
+from sparkwheels.audit.upstream import NO_UPSTREAM, Upstream
 from sparkwheels.core.platforms import Arch
 
 __all__ = ["Finding", "Policy", "Report", "check", "render", "unloadable_libraries"]
@@ -25,25 +24,26 @@ def check(
     policy: Policy,
     dependencies: Mapping[str, str] = MappingProxyType({}),
     cache: Path | None = None,
-    upstream: Upstream | None = None,
+    upstream: Upstream = NO_UPSTREAM,
     stack: Stack = SPARK,
 ) -> Report:
     """Audit wheels as one set. `dependencies` has the versions of the rest of the set, by name.
 
     With a `cache` directory, no wheel or library is read twice, whatever the target or policy.
-    `upstream` is what recipes declare about their projects; by default, the shipped recipes.
+    `upstream` adds the checks that need to know a project, such as its kernel families. That of
+    the shipped recipes is `recipes.upstreams.AUDITED`.
     """
     from sparkwheels.audit.contents import WheelReader
     from sparkwheels.audit.findings import build_report
 
-    known = upstream or compat.shipped_upstreams()
-    reader = WheelReader(known.families, cache)
+    policy.check_families(upstream.families)
+    reader = WheelReader(upstream.families, cache)
     contents = {wheel: reader.read(wheel) for wheel in wheels}
-    return build_report(contents, archs, driver, policy, dependencies, known, stack)
+    return build_report(contents, archs, driver, policy, dependencies, upstream, stack)
 
 
 def unloadable_libraries(
-    wheel: Path, archs: Sequence[Arch], cache: Path | None = None, upstream: Upstream | None = None
+    wheel: Path, archs: Sequence[Arch], cache: Path | None = None, upstream: Upstream = NO_UPSTREAM
 ) -> list[str]:
     """Return the libraries whose kernels no listed arch can load, whatever the driver.
 
@@ -52,6 +52,5 @@ def unloadable_libraries(
     from sparkwheels.audit.contents import WheelReader
     from sparkwheels.audit.kernels import is_unloadable
 
-    known = upstream or compat.shipped_upstreams()
-    binaries = WheelReader(known.families, cache).read(wheel).binaries
+    binaries = WheelReader(upstream.families, cache).read(wheel).binaries
     return [member for member, binary in binaries.items() if is_unloadable(binary, archs)]

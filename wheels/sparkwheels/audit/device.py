@@ -23,7 +23,7 @@ _SYMBOL_TABLE, _FUNCTION, _IS_KERNEL = 2, 2, 0x10
 _PLACEHOLDER = re.compile(r"_ZN3cub\w*11EmptyKernelIvEEvv$")
 
 
-class Image(Frozen):
+class DeviceImage(Frozen):
     """The kernels of one source file, for one architecture."""
 
     arch: Arch
@@ -37,7 +37,7 @@ class Image(Frozen):
         return self.arch.sm.replace("sm_", "compute_") if self.ptx else self.arch.sm
 
 
-Fatbin = tuple[Image, ...]
+Fatbin = tuple[DeviceImage, ...]
 """Images of the same kernels, of which the driver loads one."""
 
 
@@ -57,12 +57,12 @@ def read_fatbins(file: IO[bytes], start: int, end: int, classifier: Classifier) 
         yield tuple(_read_entry(entry, classifier) for entry in entries)
 
 
-def _read_entry(entry: FatbinEntry, classifier: Classifier) -> Image:
+def _read_entry(entry: FatbinEntry, classifier: Classifier) -> DeviceImage:
     read = _read_ptx if entry.ptx_version else read_cubin
     return read(entry.image(), classifier, entry.arch)
 
 
-def read_cubin(data: bytes, classifier: Classifier, arch: Arch | None = None) -> Image:
+def read_cubin(data: bytes, classifier: Classifier, arch: Arch | None = None) -> DeviceImage:
     """Count a cubin's kernels. `arch` is what the fatbin around it says, if there is one."""
     (table,) = struct.unpack_from("<Q", data, 40)
     count, names = struct.unpack_from("<2H", data, 60)
@@ -111,7 +111,7 @@ def _cubin_arch(data: bytes, attributes: bytes) -> Arch:
     return Arch(sm // 10, sm % 10, "a" if exact else "")
 
 
-def _read_ptx(data: bytes, classifier: Classifier, arch: Arch) -> Image:
+def _read_ptx(data: bytes, classifier: Classifier, arch: Arch) -> DeviceImage:
     if not (version := re.search(rb"\.version\s+(\d+)\.(\d+)", data)):
         raise Unreadable("some PTX has no .version")
     symbols = {name.decode() for name in re.findall(rb"\.entry\s+([\w$%]+)", data)}
@@ -124,7 +124,7 @@ def _image(
     classifier: Classifier,
     ptx: tuple[int, int] | None = None,
     cuda: int | None = None,
-) -> Image:
+) -> DeviceImage:
     kernels = [symbol for symbol in symbols if not _PLACEHOLDER.match(symbol)]
     families = tuple(sorted(Counter(filter(None, map(classifier.classify, kernels))).items()))
-    return Image(arch=arch, ptx=ptx, cuda=cuda, kernels=len(kernels), families=families)
+    return DeviceImage(arch=arch, ptx=ptx, cuda=cuda, kernels=len(kernels), families=families)

@@ -1,11 +1,11 @@
 """A profile's [audit] table: what a release must hold, and which findings it may have."""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from pydantic import Field, field_validator
 
-from sparkwheels import compat
 from sparkwheels.util.errors import suggest
 from sparkwheels.util.frozen import Frozen
 
@@ -22,13 +22,8 @@ class Policy(Frozen):
 
     @field_validator("require")
     @classmethod
-    def _known_families(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        names = tuple(dict.fromkeys(re.sub(r"[\s_]+", "-", name.strip().lower()) for name in given))
-        known = compat.shipped_upstreams().families
-        for name in names:
-            if name not in known:
-                raise ValueError(f"{name!r} is not a kernel family. {suggest(name, known)}")
-        return names
+    def _normalize_families(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(re.sub(r"[\s_]+", "-", name.strip().lower()) for name in given))
 
     @field_validator("accept")
     @classmethod
@@ -37,6 +32,12 @@ class Policy(Frozen):
             if not reason.strip():
                 raise ValueError(f"say why {pattern!r} is accepted")
         return {pattern: reason.strip() for pattern, reason in given.items()}
+
+    def check_families(self, known: Collection[str]) -> None:
+        """Raise ValueError if a required kernel family is not among the known ones."""
+        for name in self.require:
+            if name not in known:
+                raise ValueError(f"{name!r} is not a kernel family. {suggest(name, known)}")
 
     def reason(self, finding_id: str) -> str | None:
         """Return why a finding is accepted: by its own id, else by the first matching glob."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparkwheels.audit.device import Fatbin, Image
+from sparkwheels.audit.device import DeviceImage, Fatbin
 from sparkwheels.audit.report import Verdict
 from sparkwheels.core.platforms import Arch
 
@@ -32,7 +32,7 @@ BRANCH_STEP = 5
 
 class Choice(NamedTuple):
     verdict: Verdict
-    image: Image  # The image that fits best; if none fits, the one with most kernels.
+    image: DeviceImage  # The image that fits best; if none fits, the one with most kernels.
     driver: int | None  # The oldest driver that loads it.
 
 
@@ -48,11 +48,11 @@ def choose(fatbin: Fatbin, gpu: Arch, driver: int) -> Choice:
     return Choice("jit" if image.ptx else "native", image, needed)
 
 
-def fits(image: Image, gpu: Arch) -> bool:
+def fits(image: DeviceImage, gpu: Arch) -> bool:
     return image.arch.runs_on(gpu, ptx=bool(image.ptx))
 
 
-def driver_for(image: Image, gpu: Arch) -> int:
+def driver_for(image: DeviceImage, gpu: Arch) -> int:
     """Return the oldest driver that loads an image. Past the tables, it is a lower bound."""
     if image.ptx:
         newest = max(DRIVER_FOR_PTX)

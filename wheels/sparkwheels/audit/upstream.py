@@ -40,3 +40,6 @@ class Upstream(NamedTuple):
             tuple(each for part in parts for each in part.kernel_caches),
             {name: why for part in parts for name, why in part.optional_cubins.items()},
         )
+
+
+NO_UPSTREAM = Upstream()

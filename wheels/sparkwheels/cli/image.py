@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sparkwheels.publish.smoke import checks
 
 
-def _table(outcomes: "list[checks.Outcome]") -> "Table":
+def _table(outcomes: "list[checks.CheckOutcome]") -> "Table":
     rows = [(o.component, o.check, "passed" if o.passed else "skipped", o.detail) for o in outcomes]
     return console.table(("component", "check", "result", ""), rows)
 

@@ -45,7 +45,7 @@ def add(
 ) -> Outcome:
     """Turn a pull request, a branch, commits or a file into a patch that the profile lists."""
     from sparkwheels.patches import Conflict
-    from sparkwheels.patches.placement import Placement
+    from sparkwheels.patches.placement import PathPlacement
     from sparkwheels.workflows.patches.add_patch import begin
     from sparkwheels.workflows.project import Project
 
@@ -61,7 +61,7 @@ def add(
         drop_when=drop_when,
         code_only=code_only,
         exclude=exclude,
-        placement=Placement(int(strip or 0), directory) if strip or directory else None,
+        placement=PathPlacement(int(strip or 0), directory) if strip or directory else None,
         reverse=reverse,
     )
     try:

@@ -9,7 +9,7 @@ from sparkwheels.util.errors import BadInput
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from sparkwheels.lock.difference import Change
+    from sparkwheels.lock.difference import LockChange
 
 UPDATE_HELP = {
     "component": "Move only this one, and what must follow it (default: every pin).",
@@ -111,6 +111,6 @@ def check(profile: str = DEFAULT_PROFILE, strict: bool = False) -> Outcome:
     )
 
 
-def change_table(changes: "list[Change]") -> "RenderableType":
+def change_table(changes: "list[LockChange]") -> "RenderableType":
     rows = ((change.name, change.old or "-", change.new or "-") for change in changes)
     return console.table(["pin", "was", "is"], rows) if changes else "No pin has moved."

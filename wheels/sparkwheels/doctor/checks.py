@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Check:
+class HostCheck:
     host: str | None  # None for a check of the index, or of the nodes together.
     name: str
     status: Status
@@ -22,12 +22,12 @@ class Check:
     hint: str | None
 
 
-def run_check(host: str | None, name: str, check: Callable[[], CheckResult]) -> Check:
+def run_check(host: str | None, name: str, check: Callable[[], CheckResult]) -> HostCheck:
     try:
         result = check()
     except Exception as error:
         result = failed(error)
-    return Check(host, name, *result)
+    return HostCheck(host, name, *result)
 
 
 def failed(error: Exception) -> CheckResult:

@@ -47,7 +47,7 @@ class Installed(Frozen):
 
 
 @dataclass(frozen=True)
-class Environment:
+class ExaminedEnvironment:
     name: str
     argv: tuple[str, ...]
     is_image: bool = False
@@ -85,7 +85,7 @@ class Environment:
         return Installed(**facts | {"versions": versions, "manifest": manifest})
 
 
-def choose(node: Node, python: str, image: str, *, image_named: bool) -> Environment | None:
+def choose(node: Node, python: str, image: str, *, image_named: bool) -> ExaminedEnvironment | None:
     """Return the named environment; else this program's, if it can serve; else the image."""
     own_serves = any(
         next(iter(distributions(name=name)), None) for name in (SERVER_PACKAGE, METAPACKAGE)
@@ -93,9 +93,9 @@ def choose(node: Node, python: str, image: str, *, image_named: bool) -> Environ
     if not python and node.host.is_local and not image_named and (own_serves or not node.image):
         python = sys.executable
     if python:
-        return Environment(python, tuple(node.host.command([python, "-c", BOOTSTRAP])))
+        return ExaminedEnvironment(python, tuple(node.host.command([python, "-c", BOOTSTRAP])))
     if node.image is None:
         return None
     flags = ("--rm", "--interactive", "--pull=never", "--network=none", "--entrypoint=python3")
     argv = node.command("run", *flags, node.image.id, "-c", BOOTSTRAP)
-    return Environment(f"image {image}", tuple(argv), is_image=True)
+    return ExaminedEnvironment(f"image {image}", tuple(argv), is_image=True)

@@ -16,8 +16,8 @@ from sparkwheels.deploy.hosts.host import LOCALHOST, Host
 from sparkwheels.deploy.hosts.images import choose_reference
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.doctor import agreement, environment, machine, software
-from sparkwheels.doctor.checks import Check, failed, in_background, run_check
-from sparkwheels.doctor.environment import Environment, Installed
+from sparkwheels.doctor.checks import HostCheck, failed, in_background, run_check
+from sparkwheels.doctor.environment import ExaminedEnvironment, Installed
 from sparkwheels.doctor.index_lookup import IndexLookup
 from sparkwheels.recipes.doctor import CheckResult
 from sparkwheels.recipes.upstreams import DOCTOR_CHECKS
@@ -46,13 +46,13 @@ class DoctorRequest:
 
 @dataclass(frozen=True)
 class _HostReport:
-    checks: list[Check]
+    checks: list[HostCheck]
     node: Node | None = None
     runs: str | None = None  # Names its release or image, for comparing nodes.
     nccl: str | None = None  # The versions that it loads.
 
 
-def examine(request: DoctorRequest) -> list[Check]:
+def examine(request: DoctorRequest) -> list[HostCheck]:
     request = _validated(request)
     lookup = IndexLookup(request.home, request.profile, request.release)
     if lookup.named:
@@ -87,7 +87,7 @@ def _validated(request: DoctorRequest) -> DoctorRequest:
     return replace(request, profile=request.profile.lower(), python=python, engine=engine)
 
 
-def _run(host: Host | None, checks: Checks) -> list[Check]:
+def _run(host: Host | None, checks: Checks) -> list[HostCheck]:
     running = [
         in_background(run_check, host.name if host else None, *item) for item in checks.items()
     ]
@@ -99,7 +99,7 @@ def _examine_host(host: Host, request: DoctorRequest, lookup: IndexLookup) -> _H
     try:
         node = inspect_node(host, request.image, "auto" if choice == "host" else choice)
     except Exception as error:
-        return _HostReport([Check(host.name, "host", *failed(error))])
+        return _HostReport([HostCheck(host.name, "host", *failed(error))])
     if choice == "host":
         node = node.model_copy(update={"engine": None, "image": None})
 
@@ -145,7 +145,7 @@ def _examine_host(host: Host, request: DoctorRequest, lookup: IndexLookup) -> _H
     return _HostReport(results, node, runs, " and ".join(dict.fromkeys(filter(None, versions))))
 
 
-def _installed(target: Environment | None, node: Node, request: DoctorRequest) -> Installed:
+def _installed(target: ExaminedEnvironment | None, node: Node, request: DoctorRequest) -> Installed:
     if target is None:
         task = "image.build" if node.host.is_local else "image.ship"
         hint = f"Run `sparkwheels {task}`, or name a Python with --python."

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from sparkindex import manifest
 from sparkwheels.core.release import METAPACKAGE, Release
-from sparkwheels.doctor.environment import PROBE, Environment, Installed
+from sparkwheels.doctor.environment import PROBE, ExaminedEnvironment, Installed
 from sparkwheels.recipes.doctor import REBUILD, CheckResult, listing
 from sparkwheels.recipes.upstreams import SERVER_NCCL_VARIABLE
 
@@ -62,7 +62,7 @@ def _same(version: str, wanted: str) -> bool:
         return False
 
 
-def loaded_nccl(environment: Environment, found: Installed) -> dict[str, str | None]:
+def loaded_nccl(environment: ExaminedEnvironment, found: Installed) -> dict[str, str | None]:
     """Return the version of each NCCL that a server would load, by path; None if it cannot load."""
     if libraries := environment.call(PROBE, "nccl", variable=SERVER_NCCL_VARIABLE):
         return dict(libraries)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sparkwheels.explain import unknown
-from sparkwheels.explain.finding import Finding
+from sparkwheels.explain.finding import LogFinding
 from sparkwheels.explain.log import blocks
 from sparkwheels.explain.run import Run
 from sparkwheels.explain.signatures import Match, Rank
@@ -17,21 +17,21 @@ Log = Path | str | io.BufferedReader
 
 
 class Diagnosis(NamedTuple):
-    finding: Finding | None  # Why the run failed.
-    survived: Finding | None = None  # An earlier error, which the run got past.
+    finding: LogFinding | None  # Why the run failed.
+    survived: LogFinding | None = None  # An earlier error, which the run got past.
 
 
-def explain(stream: io.BufferedReader) -> Finding | None:
+def explain(stream: io.BufferedReader) -> LogFinding | None:
     """Return why the run in this log failed, or None if the log does not tell."""
     return diagnose(stream).finding
 
 
-def explain_file(path: Path) -> Finding | None:
+def explain_file(path: Path) -> LogFinding | None:
     """Return why the run in this log file failed, or None if the log does not tell."""
     return diagnose(path).finding
 
 
-def explain_nodes(logs: Mapping[str, Log]) -> Finding | None:
+def explain_nodes(logs: Mapping[str, Log]) -> LogFinding | None:
     """Return the failure that came first on any node. `logs` has each node's log by its name."""
     runs = {node: _read(log) for node, log in logs.items()}
     matches = {node: match for node, run in runs.items() if (match := run.best())}

@@ -3,7 +3,7 @@
 from sparkwheels.util.frozen import Frozen
 
 
-class Finding(Frozen):
+class LogFinding(Frozen):
     signature: str
     line: int
     evidence: str

@@ -70,7 +70,7 @@ class Block:
         return self._lines_before + self.text.count("\n", 0, line.start) + 1
 
 
-class Span(NamedTuple):
+class LogSpan(NamedTuple):
     """A stretch of a block."""
 
     block: Block
@@ -89,7 +89,7 @@ class Span(NamedTuple):
                 line = self.block.line_at(position)
                 yield line
 
-    def split(self, line: Line) -> tuple["Span", "Span"]:
+    def split(self, line: Line) -> tuple["LogSpan", "LogSpan"]:
         """Return the part before `line`, and the part that begins with it."""
         cut = max(line.start, self.start)
         return self._replace(end=cut), self._replace(start=cut)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sparkwheels.explain.line import Line
-from sparkwheels.explain.log import Span
+from sparkwheels.explain.log import LogSpan
 
 
 class Milestone(NamedTuple):
@@ -14,7 +14,7 @@ class Milestone(NamedTuple):
     needles: tuple[str, ...]
     pattern: re.Pattern[str]
 
-    def lines_in(self, span: Span, *, backwards: bool = False) -> Iterator[Line]:
+    def lines_in(self, span: LogSpan, *, backwards: bool = False) -> Iterator[Line]:
         lines = span.lines_with(self.needles, backwards=backwards)
         return (line for line in lines if self.pattern.match(line.text))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sparkwheels.explain import milestones, tracebacks, unknown
 from sparkwheels.explain.line import Line
-from sparkwheels.explain.log import Block, Span
+from sparkwheels.explain.log import Block, LogSpan
 from sparkwheels.explain.signatures import Match, Rank, Signature, signatures
 
 WORDS = re.compile(r"[A-Za-z]{3}")
@@ -34,7 +34,7 @@ class Run:
             for signature in signatures()
             if any(map(block.positions, (*signature.needles, *signature.cleared_by)))
         ]
-        span = Span(block, block.start, block.end)
+        span = LogSpan(block, block.start, block.end)
         events = [(line, self._launched) for line in milestones.LAUNCHED.lines_in(span)]
         events += [(line, self._started) for line in milestones.STARTED.lines_in(span)]
         for line, handle in sorted(events, key=lambda event: event[0].start):
@@ -70,7 +70,7 @@ class Run:
             del self._matches[match.signature.name]
         self._exception = None
 
-    def _follow(self, span: Span) -> None:
+    def _follow(self, span: LogSpan) -> None:
         """Read a stretch of the log in which no run was launched or completed its start-up."""
         if not self._dying:
             death = self._first_sign_of_death(span)
@@ -87,14 +87,14 @@ class Run:
         self._find_signatures(span)
         self._find_exception(span)
 
-    def _first_sign_of_death(self, span: Span) -> Line | None:
+    def _first_sign_of_death(self, span: LogSpan) -> Line | None:
         fatal = (signature.first_in(span) for signature in self._candidates if signature.fatal)
         lines = [match.line for match in fatal if match and match.rank != Rank.WARNING]
         if announced := next(milestones.DYING.lines_in(span), None):
             lines.append(announced)
         return min(lines, key=lambda line: line.start, default=None)
 
-    def _find_signatures(self, span: Span) -> None:
+    def _find_signatures(self, span: LogSpan) -> None:
         for signature in self._candidates:
             rest = span
             if cleared := next(span.lines_with(signature.cleared_by, backwards=True), None):
@@ -111,7 +111,7 @@ class Run:
                     if match.rank == signature.rank or signature.lasting:
                         break
 
-    def _find_exception(self, span: Span) -> None:
+    def _find_exception(self, span: LogSpan) -> None:
         """Keep the last unknown exception, or the first one after the run began to die."""
         if self._exception_is_final:
             return

@@ -13,9 +13,9 @@ from string import Template
 from pydantic import field_validator
 
 from sparkwheels.explain import tracebacks
-from sparkwheels.explain.finding import Finding
+from sparkwheels.explain.finding import LogFinding
 from sparkwheels.explain.line import Line
-from sparkwheels.explain.log import Block, Span
+from sparkwheels.explain.log import Block, LogSpan
 from sparkwheels.util.frozen import Frozen
 
 # Where two signatures of one rank match a line, the one that is listed first wins.
@@ -65,7 +65,7 @@ class Signature(Frozen):
     def _rank_by_name(cls, given: str | Rank) -> Rank:
         return Rank[given.upper()] if isinstance(given, str) else given
 
-    def first_in(self, span: Span) -> "Match | None":
+    def first_in(self, span: LogSpan) -> "Match | None":
         for line in span.lines_with(self.needles):
             if match := self.match(span.block, line):
                 return match
@@ -124,12 +124,12 @@ class Match:
         times = (line.time for line in self.block.before(self.line.end))
         return self.line.time or next(filter(None, times), None)
 
-    def finding(self) -> Finding:
+    def finding(self) -> LogFinding:
         values = {name: _printable(value) for name, value in self.values.items()}
         cause = Template(self.signature.cause).substitute(values)
         if self.rank > self.signature.rank and self.rank is not Rank.EARLIER_RUN:
             cause += " The program went on from this line, so it may not be what stopped the run."
-        return Finding(
+        return LogFinding(
             signature=self.signature.name,
             line=self.number,
             evidence="\n".join(_printable(line.text) for line in self.evidence),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from sparkwheels.explain.line import Line
-from sparkwheels.explain.log import Block, Span
+from sparkwheels.explain.log import Block, LogSpan
 
 FRAME = re.compile(r'File "[^"]+", line \d+')
 # Names that can only be an exception's: by their ending, or by the module that they come from.
@@ -34,7 +34,7 @@ MAX_SOURCE_LINES = 8  # Between a traceback's last frame and its exception.
 MAX_MESSAGE_LINES = 8
 
 
-def exceptions(span: Span, *, backwards: bool) -> Iterator[Line]:
+def exceptions(span: LogSpan, *, backwards: bool) -> Iterator[Line]:
     """Yield the exceptions that a run may have died of."""
     block = span.block
     for line in span.lines_with(NEEDLES, backwards=backwards):

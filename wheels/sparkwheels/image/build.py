@@ -17,7 +17,7 @@ from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
 from sparkwheels.profile import Profile
 from sparkwheels.publish.smoke import run as smoke
-from sparkwheels.publish.smoke.checks import Outcome, Scope
+from sparkwheels.publish.smoke.checks import CheckOutcome, Scope
 from sparkwheels.publish.smoke.install import grant_access, hashed
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.sources import Vault
@@ -35,7 +35,7 @@ class BuiltImage:
     program: str
     tags: tuple[str, ...]
     size: int
-    outcomes: list[Outcome]  # Empty if this very image had passed before.
+    outcomes: list[CheckOutcome]  # Empty if this very image had passed before.
     smoke_seconds: float
 
 

@@ -29,7 +29,7 @@ def connect(home: Home, upstream: str | None = None) -> Iterator[Index]:
         yield Index(address.Address(server.options.own_url, server.token))
 
 
-def _redirects_to(server: daemon.Server, upstream: str | None) -> bool:
+def _redirects_to(server: daemon.IndexProcess, upstream: str | None) -> bool:
     return not upstream or upstream.rstrip("/") == (server.upstream or "").rstrip("/")
 
 

@@ -28,7 +28,7 @@ STOP_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Server:
+class IndexProcess:
     options: Options  # With the port that it got.
     upstream: str | None
     pid: int
@@ -40,12 +40,12 @@ def log_path(home: Home) -> Path:
     return home.logs / "index.log"
 
 
-def last_server(home: Home) -> Server | None:
+def last_server(home: Home) -> IndexProcess | None:
     """Return the server that was started last, which may have stopped since."""
     return _read_record(_record_path(home)) or _read_record(_previous_record_path(home))
 
 
-def running(home: Home) -> Server | None:
+def running(home: Home) -> IndexProcess | None:
     """Return the running server. It holds a lock, so a stale or reused pid cannot mislead us."""
     try:
         with _lock_path(home).open() as lock:
@@ -86,7 +86,7 @@ def serve(home: Home, options: Options, reset: bool = False) -> NoReturn:
     os.execve(sys.executable, _argv(listener), _environment(home, server))
 
 
-def up(home: Home, options: Options, reset: bool = False) -> Server:
+def up(home: Home, options: Options, reset: bool = False) -> IndexProcess:
     """Start the server in the background, restarting one that runs with other options."""
     with home.exclusive("index-start", "starting the index"):
         old, secret = running(home), token(home)
@@ -132,7 +132,7 @@ def with_last_restrictions(home: Home, options: Options) -> Options:
     return replace(options, **kept)
 
 
-def down(home: Home) -> Server | None:
+def down(home: Home) -> IndexProcess | None:
     """Stop the running server, and return it."""
     server = running(home)
     if server is None:
@@ -146,7 +146,7 @@ def down(home: Home) -> Server | None:
 
 
 @contextmanager
-def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterator[Server]:
+def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterator[IndexProcess]:
     """Yield a server on loopback that ends with this block, or when this process dies."""
     listener, server = _listen(home, Options(port=0, private=private), upstream, token(home))
     child = _spawn(home, listener, server, lock=None)
@@ -158,12 +158,12 @@ def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterat
         child.communicate()
 
 
-def answers(server: Server, timeout: float) -> bool:
+def answers(server: IndexProcess, timeout: float) -> bool:
     """Whether the server says that it is healthy within `timeout` seconds."""
     return _health_status(server, timeout) == 200
 
 
-def _health_status(server: Server, timeout: float) -> int | None:
+def _health_status(server: IndexProcess, timeout: float) -> int | None:
     import http.client
     import ssl
 
@@ -183,7 +183,7 @@ def _health_status(server: Server, timeout: float) -> int | None:
         connection.close()
 
 
-def _start(home: Home, options: Options, upstream: str | None, secret: str) -> Server:
+def _start(home: Home, options: Options, upstream: str | None, secret: str) -> IndexProcess:
     listener, server = _listen(home, options, upstream, secret)
     with _take_server_lock(home) as lock:
         child = _spawn(home, listener, server, lock)
@@ -219,7 +219,7 @@ def _take_server_lock(home: Home) -> IO[str]:
 
 def _listen(
     home: Home, options: Options, upstream: str | None, secret: str
-) -> tuple[socket.socket, Server]:
+) -> tuple[socket.socket, IndexProcess]:
     """Bind before the server starts, so that a port in use gives a plain error."""
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     try:
@@ -233,11 +233,11 @@ def _listen(
             "Choose another with --host or --port.",
         ) from error
     bound = replace(options, port=listener.getsockname()[1])
-    return listener, Server(bound, upstream, pid=0, background=False, token=secret)
+    return listener, IndexProcess(bound, upstream, pid=0, background=False, token=secret)
 
 
 def _spawn(
-    home: Home, listener: socket.socket, server: Server, lock: IO[str] | None
+    home: Home, listener: socket.socket, server: IndexProcess, lock: IO[str] | None
 ) -> "subprocess.Popen[bytes]":
     """Start the server. Given the lock, it outlives us; otherwise it ends when its stdin closes."""
     home.logs.mkdir(parents=True, exist_ok=True)
@@ -254,7 +254,7 @@ def _spawn(
         )
 
 
-def _wait_for_start(home: Home, server: Server) -> None:
+def _wait_for_start(home: Home, server: IndexProcess) -> None:
     # An unhealthy server has started too, and index.verify needs it.
     if _health_status(server, START_SECONDS) is None:
         last = log_path(home).read_text(errors="replace").strip().rpartition("\n")[2]
@@ -265,7 +265,7 @@ def _argv(listener: socket.socket) -> list[str]:
     return [sys.executable, "-P", "-m", "sparkindex", str(listener.fileno())]
 
 
-def _environment(home: Home, server: Server) -> dict[str, str]:
+def _environment(home: Home, server: IndexProcess) -> dict[str, str]:
     settings = Settings(
         store=str(home.index),
         token=server.token,
@@ -278,15 +278,15 @@ def _environment(home: Home, server: Server) -> dict[str, str]:
     return {**os.environ, SETTINGS_VARIABLE: json.dumps(asdict(settings))}
 
 
-def _read_record(path: Path) -> Server | None:
+def _read_record(path: Path) -> IndexProcess | None:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         record = json.loads(path.read_bytes())
         if record.pop("format") == FORMAT:
-            return Server(**record | {"options": Options(**record["options"])})
+            return IndexProcess(**record | {"options": Options(**record["options"])})
     return None
 
 
-def _write_record(home: Home, server: Server) -> None:
+def _write_record(home: Home, server: IndexProcess) -> None:
     _write_secret(_record_path(home), json.dumps({"format": FORMAT, **asdict(server)}))
 
 

@@ -7,17 +7,17 @@ from sparkwheels.lock.model import Environment, Lock
 from sparkwheels.util.frozen import Frozen
 
 
-class Change(Frozen):
+class LockChange(Frozen):
     name: str
     old: str | None
     new: str | None
 
 
-def between(old: Lock, new: Lock) -> list[Change]:
+def between(old: Lock, new: Lock) -> list[LockChange]:
     """Return the pins that differ. A build's package is left out if the runtime's moved alike."""
     changes = _compare(_shared_pins(old), _shared_pins(new))
     in_builds = [
-        Change(name=f"{name}'s build: {change.name}", old=change.old, new=change.new)
+        LockChange(name=f"{name}'s build: {change.name}", old=change.old, new=change.new)
         for name in new.builds | old.builds
         for change in _compare(_versions(old.builds.get(name)), _versions(new.builds.get(name)))
         if change not in changes
@@ -35,9 +35,9 @@ def describe(pin: Pin) -> str:
     return f"{pin.url.rpartition('/')[2]} ({pin.sha256[:12]})"
 
 
-def _compare(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
+def _compare(before: Mapping[str, str], after: Mapping[str, str]) -> list[LockChange]:
     return [
-        Change(name=name, old=before.get(name), new=after.get(name))
+        LockChange(name=name, old=before.get(name), new=after.get(name))
         for name in {**after, **before}
         if before.get(name) != after.get(name)
     ]

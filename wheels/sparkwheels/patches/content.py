@@ -7,7 +7,7 @@ import string
 import zlib
 from collections.abc import Iterator
 
-from sparkwheels.patches.diff import Binary, Hunk
+from sparkwheels.patches.diff import BinaryDiff, Hunk
 
 MAX_BINARY_BYTES = 256 << 20
 _LINE_LENGTHS = string.ascii_uppercase + string.ascii_lowercase
@@ -61,7 +61,7 @@ def _find(hunk: Hunk, old: list[str], lines: list[str], first: int, expected: in
     return next((n for n in nearest_first if lines[n : n + len(old)] == old), None)
 
 
-def patch_binary(data: bytes | None, change: Binary) -> bytes:
+def patch_binary(data: bytes | None, change: BinaryDiff) -> bytes:
     """Return the content that a git binary patch makes of `data`."""
     if data is not None and blob_id(data) != change.old_id:
         raise Mismatch("the binary file is not the one that the patch was made from")

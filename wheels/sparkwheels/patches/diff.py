@@ -44,7 +44,7 @@ class Hunk:
 
 
 @dataclass(frozen=True)
-class Binary:
+class BinaryDiff:
     old_id: str
     new_id: str
     forward: tuple[str, ...]  # "literal SIZE" or "delta SIZE", then lines of base 85.
@@ -56,7 +56,7 @@ class FileDiff:
     old: str | None  # None where the file is created.
     new: str | None  # None where it is deleted.
     hunks: tuple[Hunk, ...] = ()
-    binary: Binary | None = None
+    binary: BinaryDiff | None = None
     old_mode: str = ""
     new_mode: str = ""
     copies: bool = False
@@ -74,7 +74,7 @@ class FileDiff:
             old=self.new,
             new=self.old,
             hunks=tuple(hunk.reversed() for hunk in self.hunks),
-            binary=data and Binary(data.new_id, data.old_id, data.backward, data.forward),
+            binary=data and BinaryDiff(data.new_id, data.old_id, data.backward, data.forward),
             old_mode=self.new_mode,
             new_mode=self.old_mode,
         )
@@ -178,7 +178,7 @@ class _Parser:
         if self.peek() == "GIT binary patch":
             self.take()
             old_id, _, new_id = ids.partition("..")
-            return replace(diff, binary=Binary(old_id, new_id, self.block(), self.block()))
+            return replace(diff, binary=BinaryDiff(old_id, new_id, self.block(), self.block()))
         if diff.old == diff.new and not diff.new_mode and not _BINARY_LEFT_OUT.match(self.peek()):
             raise self.error(f"the changes to {new} are missing")
         return diff

@@ -31,7 +31,7 @@ ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 DEFAULT_BRANCH = "refs/default"  # Where we fetch the server's HEAD to.
 
 
-class Address(NamedTuple):
+class ChangeAddress(NamedTuple):
     """Where a change is in git. An empty repository means the component's own."""
 
     repository: str
@@ -62,26 +62,26 @@ class Change:
         return replace(self, title=f"Revert {self.title}", patch=patch, sides=self.sides[::-1])
 
 
-def locate(given: str) -> Address | None:
+def locate(given: str) -> ChangeAddress | None:
     """Parse what the user named. Return None for a patch file, whether local or a URL."""
     if page := _PAGE.fullmatch(given):
         if page["commit"]:
-            return Address(page["repository"], commit=page["commit"].lower())
+            return ChangeAddress(page["repository"], commit=page["commit"].lower())
         kind = "merge-requests" if page["kind"].lower() == "merge_requests" else "pull"
-        return Address(page["repository"], f"refs/{kind}/{page['number']}")
+        return ChangeAddress(page["repository"], f"refs/{kind}/{page['number']}")
     is_patch_file = given.lower().endswith((".patch", ".diff"))
     page = None if is_patch_file else _BRANCH_PAGE.fullmatch(given)
     if page and (named := _REVISIONS.fullmatch(page["revisions"])):
-        return Address(page["repository"], branch=named["end"], start=named["start"] or "")
+        return ChangeAddress(page["repository"], branch=named["end"], start=named["start"] or "")
     local = Path(given).expanduser()
     if re.match(r"https?://", given, re.IGNORECASE) or (local.exists() and not local.is_dir()):
         return None
     if number := _NUMBER.fullmatch(given):
-        return Address("", f"refs/pull/{number[1]}")
+        return ChangeAddress("", f"refs/pull/{number[1]}")
     if FULL_COMMIT.fullmatch(given) or SHORT_COMMIT.fullmatch(given):
-        return Address("", commit=given.lower())
+        return ChangeAddress("", commit=given.lower())
     if not is_patch_file and (named := _REVISIONS.fullmatch(given)):
-        return Address("", branch=named["end"], start=named["start"] or "")
+        return ChangeAddress("", branch=named["end"], start=named["start"] or "")
     raise BadInput(
         f"{redact_url(given)!r} is not a file, a pull request, a branch or a commit",
         "Give a patch's path or URL, a pull request's URL or number, a commit, a branch or A..B.",
@@ -101,7 +101,7 @@ def read_file(vault: Vault, given: str) -> Change:
     return Change(title, link, f"Origin: {name}\n{patch.header}".strip(), patch.paths, patch)
 
 
-def read_commits(vault: Vault, address: Address, wanted: Callable[[str], bool]) -> Change:
+def read_commits(vault: Vault, address: ChangeAddress, wanted: Callable[[str], bool]) -> Change:
     """Fetch a pull request, a commit, a branch or a range, and return its net change."""
     url = vault.access.learn(address.repository)
     with about(f"{url}: {_describe(address)}"):
@@ -114,7 +114,7 @@ def read_commits(vault: Vault, address: Address, wanted: Callable[[str], bool]) 
             raise BadInput("there is no such commit", "Is it in a fork? Give its URL.") from None
 
 
-def _describe(address: Address) -> str:
+def _describe(address: ChangeAddress) -> str:
     if address.request:
         return f"pull request {address.request.rpartition('/')[2]}"
     if address.start:
@@ -122,7 +122,7 @@ def _describe(address: Address) -> str:
     return address.branch or address.commit
 
 
-def _refspecs(vault: Vault, url: str, address: Address) -> list[str]:
+def _refspecs(vault: Vault, url: str, address: ChangeAddress) -> list[str]:
     if address.request:
         return [f"{address.request}/*:refs/change/*", f"HEAD:{DEFAULT_BRANCH}"]
     if address.branch:
@@ -135,7 +135,7 @@ def _refspecs(vault: Vault, url: str, address: Address) -> list[str]:
     raise BadInput("no branch or tag leads to such a commit", "Give all 40 digits.")
 
 
-def _ends(clone: Path, address: Address) -> tuple[str, str]:
+def _ends(clone: Path, address: ChangeAddress) -> tuple[str, str]:
     """Return the commit before the change, and its last commit."""
     refs = git.run(clone, "for-each-ref", "--format=%(refname)").split()
     if address.request and "refs/change/head" not in refs:
@@ -172,7 +172,7 @@ def _read(
     clone: Path,
     base: str,
     head: str,
-    address: Address,
+    address: ChangeAddress,
     wanted: Callable[[str], bool],
 ) -> Change:
     # Counting lines makes git fetch both trees, and then every changed file in one go.

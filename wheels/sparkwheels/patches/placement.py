@@ -35,7 +35,7 @@ class MissingFiles(BadInput):
 
 
 @dataclass(frozen=True)
-class Placement:
+class PathPlacement:
     """How to read a patch's paths: drop `strip` leading folders, then put `directory` in front."""
 
     strip: int = 0
@@ -60,9 +60,9 @@ class Placement:
         return f"--directory {self.directory}" if self.directory else f"--strip {self.strip}"
 
 
-def place(patch: Patch, tree: Path, wanted: Wanted, chosen: Placement | None = None) -> Patch:
+def place(patch: Patch, tree: Path, wanted: Wanted, chosen: PathPlacement | None = None) -> Patch:
     """Return the patch with paths from the top of `tree`. Fail unless one reading stands out."""
-    plain = (chosen or Placement()).of(patch)
+    plain = (chosen or PathPlacement()).of(patch)
     # Only a file that is really there may vouch for a path such as /etc/x or ../x.
     leads_outside = any(escapes(INSTALLED_PREFIX.sub("", path)) for path in patch.paths)
     plain_is_safe = not any(map(escapes, plain.paths)) and (bool(chosen) or not leads_outside)
@@ -91,18 +91,20 @@ def place(patch: Patch, tree: Path, wanted: Wanted, chosen: Placement | None = N
     raise MissingFiles(_missing_files(plain, tree, wanted))
 
 
-def _other_readings(patch: Patch, tree: Path, wanted: Wanted) -> Iterator[tuple[Placement, Patch]]:
+def _other_readings(
+    patch: Patch, tree: Path, wanted: Wanted
+) -> Iterator[tuple[PathPlacement, Patch]]:
     """Yield each placement under which the tree has all the files that the patch changes."""
-    placements: list[Placement] = []
+    placements: list[PathPlacement] = []
     for written in _needed_files(patch):
-        name = Placement().path(written)
+        name = PathPlacement().path(written)
         if not INSTALLED_PREFIX.match(written):  # After site-packages, every folder counts.
-            placements += [Placement(strip=n) for n in range(name.count("/") + 1)]
-    endings = tuple(f"/{Placement().path(written)}" for written in _needed_files(patch))
+            placements += [PathPlacement(strip=n) for n in range(name.count("/") + 1)]
+    endings = tuple(f"/{PathPlacement().path(written)}" for written in _needed_files(patch))
     for file in sorted(str(path.relative_to(tree)) for path in tree.rglob("*")):
         if file.endswith(endings) and not file.startswith(".git/"):
             folders = (file.removesuffix(end) for end in endings if file.endswith(end))
-            placements += [Placement(directory=folder) for folder in folders]
+            placements += [PathPlacement(directory=folder) for folder in folders]
     for placement in dict.fromkeys(placements):
         placed = placement.of(patch)
         if any(map(escapes, placed.paths)) or not any(map(wanted, _needed_files(placed))):

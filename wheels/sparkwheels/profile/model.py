@@ -13,6 +13,7 @@ from sparkwheels.core.platforms import Arch, parse_archs
 from sparkwheels.core.requirements import Requirements, canonical
 from sparkwheels.engines.base_image import DEFAULT
 from sparkwheels.recipes.base import Recipe, Variables
+from sparkwheels.recipes.upstreams import AUDITED
 from sparkwheels.util.errors import suggest
 from sparkwheels.util.frozen import Frozen
 
@@ -123,6 +124,12 @@ class Profile(Frozen):
     @classmethod
     def _accept_number(cls, given: Any) -> Any:
         return str(given) if isinstance(given, float) else given
+
+    @field_validator("audit")
+    @classmethod
+    def _known_families(cls, policy: Policy) -> Policy:
+        policy.check_families(AUDITED.families)
+        return policy
 
     @model_validator(mode="after")
     def _check_components(self) -> Self:

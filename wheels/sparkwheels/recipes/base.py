@@ -9,7 +9,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from sparkwheels import compat
 from sparkwheels.core.pins import LockedComponent, Sha256, Source
 from sparkwheels.core.requirements import Requirements, checked
 from sparkwheels.core.wheelfile import Members
@@ -135,10 +134,6 @@ class Recipe(Frozen):
     build_requires: Requirements = Field((), description="More packages for its build.")
     env: Variables = Field({}, description="Environment variables for its build.")
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        compat.adapt_recipe(cls)
-
     @field_validator("sha256", "needs", mode="before")
     @classmethod
     def _in_lower_case(cls, given: Any) -> Any:
@@ -249,7 +244,3 @@ class Recipe(Frozen):
     @abstractmethod
     def build(self, context: BuildContext) -> WheelContents:
         """Build the wheel's contents."""
-
-
-compat.adapt_recipe(Recipe)
-compat.add_old_names(__name__)

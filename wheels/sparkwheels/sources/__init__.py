@@ -1,6 +1,5 @@
 """Pinned sources, and the vault that keeps them."""
 
-from sparkwheels import compat
 from sparkwheels.sources import upstream
 from sparkwheels.sources.local import tree_digest
 from sparkwheels.sources.repositories import UpstreamState
@@ -19,5 +18,3 @@ __all__ = [
     "upstream",
     "usable",
 ]
-
-compat.add_old_names(__name__)

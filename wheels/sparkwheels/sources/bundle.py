@@ -32,7 +32,7 @@ RETRY_HINT = "Copy it again, or export it again."
 WorkspaceFile = Annotated[str, Field(pattern=r"^(pins|patches)(/[^./\x00][^/\x00]*)+$")]
 
 
-class Contents(Frozen):
+class BundleContents(Frozen):
     format: Literal[1] = 1
     profile: str
     platform: str
@@ -46,7 +46,7 @@ class Contents(Frozen):
 class Intake:
     """What was read from a bundle."""
 
-    contents: Contents
+    contents: BundleContents
     added: int = 0
     workspace: dict[str, bytes] = field(default_factory=dict)
 
@@ -58,7 +58,7 @@ def write(
     workspace: Mapping[str, bytes],
     image_archive: Path | None,
     **other_fields: object,
-) -> Contents:
+) -> BundleContents:
     """Write a bundle. `other_fields` has the fields of `Contents` that no other argument gives."""
     sources = list(sources)
     commits = [commit for pin in sources if isinstance(pin, GitPin) for commit in commits_of(pin)]
@@ -68,7 +68,7 @@ def write(
         "files": sorted(downloads),
         "workspace": {name: hashlib.sha256(data).hexdigest() for name, data in workspace.items()},
     }
-    contents = Contents.model_validate(listed | other_fields)
+    contents = BundleContents.model_validate(listed | other_fields)
     with (
         files.atomic(path) as unfinished,
         tarfile.open(unfinished, "w", dereference=True) as tar,
@@ -120,7 +120,9 @@ def _import_members(
             shutil.copyfileobj(member(name), file, 1 << 20)
 
     try:
-        intake = Intake(contents := Contents.model_validate_json(member(CONTENTS).read(MAX_BYTES)))
+        intake = Intake(
+            contents := BundleContents.model_validate_json(member(CONTENTS).read(MAX_BYTES))
+        )
     except ValidationError:
         hint = "Use the same version of sparkwheels on both machines."
         raise BadInput("its list of contents cannot be read", hint) from None

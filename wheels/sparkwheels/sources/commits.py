@@ -18,7 +18,7 @@ GITLINK = "160000"
 SUSPECT = "suspect"  # A file that marks a repository which git has failed to read.
 
 
-class Unreadable(Failure):
+class DamagedSource(Failure):
     """Something in the vault failed its check. It stays there until a good copy replaces it."""
 
 
@@ -110,7 +110,9 @@ class Commits:
         except CommandFailed as error:
             if self.has(commit) and not self.verify(commit):
                 message = f"the vault's copy of commit {commit} cannot be read: {error}"
-                raise Unreadable(message, "Run this again, to check it or fetch it anew.") from None
+                raise DamagedSource(
+                    message, "Run this again, to check it or fetch it anew."
+                ) from None
             raise
 
     def submodules(self, commit: str) -> dict[str, tuple[str, str]]:

@@ -21,7 +21,7 @@ ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 VERSIONS_LISTED = 5
 
 
-class Link(NamedTuple):
+class IndexLink(NamedTuple):
     filename: str
     url: str
     sha256: str | None
@@ -33,9 +33,9 @@ class SimpleIndex:
     def __init__(self, url: str, web: Web) -> None:
         self.url = url.rstrip("/") + "/"
         self._web = web
-        self._pages: dict[str, list[Link]] = {}
+        self._pages: dict[str, list[IndexLink]] = {}
 
-    def links(self, name: str) -> list[Link]:
+    def links(self, name: str) -> list[IndexLink]:
         name = canonicalize_name(name)
         if name not in self._pages:
             try:
@@ -44,16 +44,16 @@ class SimpleIndex:
                 raise Gone(f"{self.url} has no such package", "Check its name.") from None
         return self._pages[name]
 
-    def releases(self, name: str, yanked: bool = False) -> dict[Version, list[Link]]:
+    def releases(self, name: str, yanked: bool = False) -> dict[Version, list[IndexLink]]:
         """Return the files that some supported platform can use, by version."""
-        found: dict[Version, list[Link]] = {}
+        found: dict[Version, list[IndexLink]] = {}
         for link in self.links(name):
             version = _version(name, link.filename)
             if version and (yanked or not link.yanked) and _is_installable(link):
                 found.setdefault(version, []).append(link)
         return found
 
-    def best(self, wanted: Requirement) -> tuple[Version, list[Link]]:
+    def best(self, wanted: Requirement) -> tuple[Version, list[IndexLink]]:
         exact = any(s.operator in ("==", "===") and "*" not in s.version for s in wanted.specifier)
         releases = self.releases(wanted.name)
         if exact:  # As with pip, only an exact pin gets yanked files, and only if it must.
@@ -65,7 +65,7 @@ class SimpleIndex:
             raise BadInput(f"{self.url} has no such version for Linux", hint)
         return version, releases[version]
 
-    def _read(self, page: str) -> Iterator[Link]:
+    def _read(self, page: str) -> Iterator[IndexLink]:
         answer = self._web.get(page, ACCEPT)
         base = redact_url(answer.url)
         if "json" not in answer.headers.get("Content-Type", ""):
@@ -76,7 +76,7 @@ class SimpleIndex:
             for file in answer.json()["files"]:
                 url, digest = urljoin(base, file["url"]), file.get("hashes", {}).get("sha256")
                 python, yanked = file.get("requires-python"), bool(file.get("yanked"))
-                yield Link(file["filename"], url, digest and digest.lower(), yanked, python)
+                yield IndexLink(file["filename"], url, digest and digest.lower(), yanked, python)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unreachable(f"{page} is not a simple index's page", "Check its URL.") from None
 
@@ -85,7 +85,7 @@ class _Anchors(HTMLParser):
     def __init__(self, base: str) -> None:
         super().__init__()
         self.base = base
-        self.links: list[Link] = []
+        self.links: list[IndexLink] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = dict(attrs)
@@ -96,7 +96,7 @@ class _Anchors(HTMLParser):
             name = unquote(urlsplit(url).path.rpartition("/")[2])
             digest = fragment[7:].lower() if fragment.startswith("sha256=") else None
             python = given.get("data-requires-python")
-            self.links.append(Link(name, url, digest, "data-yanked" in given, python))
+            self.links.append(IndexLink(name, url, digest, "data-yanked" in given, python))
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -123,7 +123,7 @@ def _version(name: str, filename: str) -> Version | None:
     return version if is_plain_name and project == canonicalize_name(name) else None
 
 
-def _is_installable(link: Link) -> bool:
+def _is_installable(link: IndexLink) -> bool:
     try:
         pythons = SpecifierSet(link.requires_python or "")
     except InvalidSpecifier:

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin, PackageFile, PackagePin, Source, UrlPin, WheelsPin
 from sparkwheels.sources.access import Access
-from sparkwheels.sources.commits import Commits, Unreadable
+from sparkwheels.sources.commits import Commits, DamagedSource
 from sparkwheels.sources.downloads import Downloads, filename, url_filename
 from sparkwheels.sources.local import LocalProjects
 from sparkwheels.sources.repositories import Repositories, UpstreamState, release_version
@@ -26,7 +26,7 @@ from sparkwheels.util.paths import escapes, passes_link
 if TYPE_CHECKING:
     from packaging.version import Version
 
-    from sparkwheels.sources.simple import Link, SimpleIndex
+    from sparkwheels.sources.simple import IndexLink, SimpleIndex
     from sparkwheels.sources.web import Web
 
 FORMAT = 1
@@ -116,7 +116,7 @@ class Vault:
             return UpstreamState(state="current", head=newest)
         return UpstreamState(state="moved", head=newest, detail=f"{newest} is out")
 
-    def _newest_wheels(self, index: str, requirement: str) -> "tuple[str, str, list[Link]]":
+    def _newest_wheels(self, index: str, requirement: str) -> "tuple[str, str, list[IndexLink]]":
         from sparkwheels.sources.simple import SimpleIndex, parse_requirement
 
         wanted = parse_requirement(requirement)
@@ -226,7 +226,7 @@ class Vault:
         """
         try:
             self._lay_out(source, destination.absolute(), is_wanted)
-        except Unreadable as failure:
+        except DamagedSource as failure:
             console.warn(f"{failure}\nIt is kept until a new copy has arrived.")
             self._lay_out(source, destination.absolute(), is_wanted)
 
@@ -242,7 +242,7 @@ class Vault:
 
                 archive = self.downloads.path(source)
                 if not self.downloads.verify(source):
-                    raise Unreadable(f"the vault's copy of {archive.name} is damaged")
+                    raise DamagedSource(f"the vault's copy of {archive.name} is damaged")
                 unpack(archive, tree, is_wanted)
 
     def _check_out(self, pin: GitPin, tree: Path) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from sparkwheels import compat, index
+from sparkwheels import index
 from sparkwheels.builder import store
 from sparkwheels.builder.budget import Budget
 from sparkwheels.builder.fetch import find_or_fetch
@@ -296,6 +296,3 @@ def _smoke(project: Project, client: index.Index, release: Release) -> None:
     from sparkwheels.publish.smoke.run import in_builder
 
     in_builder(project.host, client, release, Scope())
-
-
-compat.add_old_names(__name__)

@@ -12,12 +12,11 @@ from typing import Any, Self
 from sparkwheels import engines, profile
 from sparkwheels.builder.system import apt_packages
 from sparkwheels.core.home import Home
-from sparkwheels.core.pins import Source
 from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.lock import file as lock_file
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
-from sparkwheels.patches import Patch, PatchStatus
+from sparkwheels.patches import Patch
 from sparkwheels.profile.loaded import LoadedProfile, read_patches
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.sources import Vault
@@ -103,7 +102,3 @@ class Project:
             hint = suggest(found, self.profile.components)
             raise BadInput(f"{self.file} has no component {name!r}", hint)
         return found
-
-    def patched_tree(self, component: str, source: Source, tree: Path) -> list[PatchStatus]:
-        """Write a component's source as `tree`, and apply its patches."""
-        return self.loaded.lay_out(self.vault, component, source, tree)

@@ -38,7 +38,7 @@ class MemoryHolder(Frozen):
     size: int
 
 
-class Memory(Frozen):
+class HostMemory(Frozen):
     total: int
     available: int
     holders: tuple[MemoryHolder, ...]
@@ -70,7 +70,7 @@ class Node(Frozen):
     image: StoredImage | None  # The one that `inspect_node` was asked about.
     gpus: tuple[Gpu, ...]
     gpu_complaint: str
-    memory: Memory
+    memory: HostMemory
     interfaces: tuple[Interface, ...]
     rdma_devices: bool
     open_files: int  # This user's hard limits.

@@ -39,7 +39,7 @@ class Scope:
     seconds: int = 0  # Overrides each check's own time-out.
 
 
-class Outcome(Frozen):
+class CheckOutcome(Frozen):
     component: str
     check: str
     depth: Depth
@@ -47,7 +47,7 @@ class Outcome(Frozen):
     detail: str
 
 
-def depth_passed(outcomes: Sequence[Outcome]) -> Depth:
+def depth_passed(outcomes: Sequence[CheckOutcome]) -> Depth:
     return max((outcome.depth for outcome in outcomes if outcome.passed), key=DEPTHS.index)
 
 
@@ -67,24 +67,24 @@ def gpu_obstacle(release: Release) -> str | None:
 
 def run_checks(
     sandbox: Sandbox, release: Release, scope: Scope, excused: set[str]
-) -> list[Outcome]:
+) -> list[CheckOutcome]:
     """Run every recipe's checks. Packages in `excused` may differ from the release's versions."""
     detail = check_requirements(sandbox, release, excused)
     outcomes = [
-        Outcome(component="all", check="installs", depth="install", passed=True, detail=detail)
+        CheckOutcome(component="all", check="installs", depth="install", passed=True, detail=detail)
     ]
     obstacle = gpu_obstacle(release) if scope.gpu else "wheels.smoke runs it"
     findings: Any = release.audit.get("findings", [])
     accepted = [finding["id"] for finding in findings]
 
-    def run(pair: tuple[Wheel, Check]) -> Outcome:
+    def run(pair: tuple[Wheel, Check]) -> CheckOutcome:
         wheel, check = pair
         skipped = obstacle if check.depth in GPU_DEPTHS else None
         if excuses := fnmatch.filter(accepted, check.excused_by):
             skipped = f"the profile accepts {excuses[0]}"
         if check.slow and not scope.slow:
             skipped = "image.build and wheels.smoke run it"
-        return Outcome(
+        return CheckOutcome(
             component=wheel.component,
             check=check.title,
             depth=check.depth,

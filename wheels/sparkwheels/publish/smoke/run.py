@@ -13,12 +13,12 @@ from sparkwheels.index import Index
 from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile import Profile
-from sparkwheels.publish.smoke.checks import Outcome, Scope, depth_passed, run_checks
+from sparkwheels.publish.smoke.checks import CheckOutcome, Scope, depth_passed, run_checks
 from sparkwheels.publish.smoke.install import installed
 from sparkwheels.util import files
 
 
-def in_builder(host: BuildHost, index: Index, release: Release, scope: Scope) -> list[Outcome]:
+def in_builder(host: BuildHost, index: Index, release: Release, scope: Scope) -> list[CheckOutcome]:
     with _sandbox(host.home, host.engine, release) as bare:  # noqa: SIM117
         with installed(host, index, release, bare.log) as environment:
             sandbox = environments.activate(host, bare, environment)
@@ -35,7 +35,7 @@ def in_image(
     scope: Scope,
     cuda_home: str,
     jit_cache: Path,
-) -> list[Outcome]:
+) -> list[CheckOutcome]:
     """Run the checks in an image. `jit_cache` keeps compiled kernels for later images."""
     excused = {*profile.base.provides, *map(name_of, profile.image.replace)}
     jit_cache.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def in_image(
         return run_checks(bare.adding(env, writable={"home": jit_cache}), release, scope, excused)
 
 
-def record(index: Index, release: Release, outcomes: list[Outcome]) -> None:
+def record(index: Index, release: Release, outcomes: list[CheckOutcome]) -> None:
     index.record_smoke(release, depth_passed(outcomes), [o.model_dump() for o in outcomes])
 
 

@@ -40,7 +40,7 @@ Listing = dict[str, Any]  # modules.json, as listing/__main__.py writes it.
 
 
 @dataclass(frozen=True)
-class Module:
+class JitModule:
     """One library to compile."""
 
     names: Sequence[str]  # Several, where FlashInfer asks for the same code under each.
@@ -123,7 +123,7 @@ class JitCache(Recipe):
             for m in self.list_modules(context)
         ]
 
-    def list_modules(self, context: BuildContext) -> list[Module]:
+    def list_modules(self, context: BuildContext) -> list[JitModule]:
         """Return the chosen modules, with their build files written. The longest comes first."""
         listing = self._listing(context)
         for word in self.modules:
@@ -131,7 +131,7 @@ class JitCache(Recipe):
                 _require_match(word, listing, context)
         native = _native_digest(context)
         modules = [
-            Module(
+            JitModule(
                 names=found["names"],
                 ninja=found["ninja"],
                 output=found["output"],
@@ -164,7 +164,7 @@ class JitCache(Recipe):
         }
         return [f"{reason}: {', '.join(names)}" for reason, names in left_out.items() if names]
 
-    def compile_modules(self, context: BuildContext, modules: Sequence[Module]) -> None:
+    def compile_modules(self, context: BuildContext, modules: Sequence[JitModule]) -> None:
         """Compile these modules in one run of ninja, so that no core waits for a module to end."""
         if not modules:
             return
@@ -206,7 +206,7 @@ def _members(context: BuildContext, libraries: Mapping[str, Path]) -> wheelfile.
     return members
 
 
-def _longest_first(module: Module) -> tuple[float, float, str]:
+def _longest_first(module: JitModule) -> tuple[float, float, str]:
     times = [seconds for _, seconds in module.costs]
     return -max(times), -sum(times), module.names[0]
 

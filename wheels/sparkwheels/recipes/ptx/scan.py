@@ -10,7 +10,7 @@ from zipfile import ZipFile
 from elftools.common.exceptions import ELFError
 
 from sparkwheels.audit.binary import MAGICS
-from sparkwheels.audit.device import Image
+from sparkwheels.audit.device import DeviceImage
 from sparkwheels.audit.rules import choose
 from sparkwheels.core.fatbin import LTO_IR, FatbinEntry, PtxVersion, Span, Unreadable, read_entries
 from sparkwheels.core.platforms import Arch
@@ -88,10 +88,10 @@ def _read_fatbins(data: bytes) -> dict[Span, list[FatbinEntry]]:
 
 def _chosen_row(entries: Sequence[FatbinEntry], gpu: Arch) -> int | None:
     """Return the position of the entry that a driver would load on this GPU, if there is one."""
-    rows: dict[Image, int] = {}
+    rows: dict[DeviceImage, int] = {}
     for row, entry in enumerate(entries):
         if entry.header.kind != LTO_IR:
-            rows.setdefault(Image(arch=entry.arch, ptx=entry.ptx_version, kernels=0), row)
+            rows.setdefault(DeviceImage(arch=entry.arch, ptx=entry.ptx_version, kernels=0), row)
     if not rows:
         return None
     choice = choose(tuple(rows), gpu, ANY_DRIVER)

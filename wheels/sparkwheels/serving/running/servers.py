@@ -12,7 +12,8 @@ from sparkwheels.deploy.caches.model_cache import return_to_owner
 from sparkwheels.deploy.containers.detached import Container, ContainerState, list_containers
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.nodes import inspect_node
-from sparkwheels.explain import Finding, explain_nodes
+from sparkwheels.explain import explain_nodes
+from sparkwheels.explain.finding import LogFinding
 from sparkwheels.scripts.watchdog import PEER_LOST
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure, suggest
@@ -51,7 +52,7 @@ class ServerStatus:
     state: Literal["serving", "starting", "stopped", "unknown"]
     nodes: list[NodeStatus]
     reason: str = ""
-    finding: Finding | None = None
+    finding: LogFinding | None = None
 
 
 def server_name(text: str) -> str:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sparkwheels.patches import origin
-from sparkwheels.patches.placement import MissingFiles, Placement, place
+from sparkwheels.patches.placement import MissingFiles, PathPlacement, place
 from sparkwheels.patches.worktree import PatchWorktree
 from sparkwheels.recipes.release import COMPILED, NEVER_SHIPPED
 from sparkwheels.sources import redact_url
@@ -29,7 +29,7 @@ def begin(
     drop_when: str = "",
     code_only: bool = False,
     exclude: Sequence[str] = (),
-    placement: Placement | None = None,
+    placement: PathPlacement | None = None,
     reverse: bool = False,
 ) -> edit_patch.PatchEdit:
     """Open a new patch for editing, with the change merged in as far as it goes."""

@@ -34,7 +34,7 @@ class Imported:
 
 def export_bundle(
     project: Project, path: Path, pythons: Sequence[str], images: bool
-) -> bundle.Contents:
+) -> bundle.BundleContents:
     if unknown := sorted(set(pythons) - set(PYTHONS)):
         raise BadInput(f"locks do not hold for Python {unknown[0]}", f"Use {', '.join(PYTHONS)}.")
     if path.is_dir():

@@ -36,7 +36,7 @@ class Update:
     descendants: Sequence[DescendantUpdate]
 
     @property
-    def changes(self) -> list[difference.Change]:
+    def changes(self) -> list[difference.LockChange]:
         return difference.between(self.old, self.lock)
 
     @property

@@ -31,7 +31,7 @@ LOST = (exceptions.NodeDiedError, exceptions.TaskUnschedulableError)
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     address: str
     budget: Budget
 
@@ -68,7 +68,7 @@ class Cluster:
     """The nodes that take part, by their ids. One that joins Ray later gets no task."""
 
     order: BuildOrder
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, RayNode] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._order = ray.put(self.order)
@@ -76,7 +76,7 @@ class Cluster:
             resources = node["Resources"]
             if resources.get("CPU", 0) >= 1:
                 budget = Budget(int(resources["CPU"]), int(resources["memory"]))
-                self.nodes[node_id] = Node(node["NodeManagerAddress"], budget)
+                self.nodes[node_id] = RayNode(node["NodeManagerAddress"], budget)
 
     @property
     def smallest(self) -> Budget:
@@ -164,7 +164,7 @@ def _pinned_to(node: str) -> dict[str, Any]:
 
 
 def _run_on_node(
-    order: BuildOrder, nodes: Mapping[str, Node], method: Callable[..., T], *args: object
+    order: BuildOrder, nodes: Mapping[str, RayNode], method: Callable[..., T], *args: object
 ) -> T | Failure:
     """Run a worker's method. Return any failure, because Ray would wrap a raised one."""
     node, home = nodes[ray.get_runtime_context().get_node_id()], Home.find()

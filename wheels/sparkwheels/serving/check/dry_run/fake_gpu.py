@@ -12,7 +12,7 @@ import torch._dynamo  # It looks into torch.cuda as it loads, so it must see the
 
 
 @dataclass(frozen=True)
-class Gpu:
+class FakeGpu:
     name: str
     major: int
     minor: int
@@ -51,7 +51,7 @@ def returning(value: Any) -> Any:
     return lambda *args, **kwargs: value
 
 
-def pose_to_torch(gpu: Gpu) -> None:
+def pose_to_torch(gpu: FakeGpu) -> None:
     """Make `torch.cuda` and `torch.accelerator` describe this GPU. Call it before vLLM loads."""
     properties = SimpleNamespace(
         **vars(gpu),
@@ -95,7 +95,7 @@ def pose_to_torch(gpu: Gpu) -> None:
     vars(torch.cuda).update(default_generators=(generator,))
 
 
-def pose_to_triton(gpu: Gpu) -> None:
+def pose_to_triton(gpu: FakeGpu) -> None:
     """Replace Triton's driver, which would compile a helper and then crash in it."""
     from triton.backends.compiler import GPUTarget
     from triton.runtime import driver
@@ -112,7 +112,7 @@ def pose_to_triton(gpu: Gpu) -> None:
     driver.set_active(stand_in)
 
 
-def pose_to_vllm(gpu: Gpu) -> None:
+def pose_to_vllm(gpu: FakeGpu) -> None:
     """Make vLLM's copy of NVML describe this GPU, so that vLLM picks its CUDA platform."""
     import vllm.platforms
     from vllm.third_party import pynvml

@@ -39,7 +39,7 @@ def answer_all(request: dict[str, Any], folder: Path) -> None:
 def _load_vllm(description: dict[str, Any]) -> None:
     from . import fake_gpu
 
-    gpu = fake_gpu.Gpu(**description)
+    gpu = fake_gpu.FakeGpu(**description)
     fake_gpu.pose_to_torch(gpu)
     fake_gpu.pose_to_triton(gpu)
     fake_gpu.pose_to_vllm(gpu)
