@@ -87,6 +87,15 @@ def test_modules_are_built_by_name_and_none_is_compiled_twice(build, home, tmp_p
     assert len(set(home.parts.iterdir()) - before) == len(["unlisted", sampling, xqa])
     assert [note for note in cache["notes"] if note.startswith("left out") and prefill in note]
 
+    # A flipped bit in a kept module never reaches a wheel.
+    for part in home.parts.glob("flashinfer-[0-9a-f][0-9a-f]*"):
+        part.write_bytes(part.read_bytes()[:-1] + b"\x80")
+    done = build("norm")
+    assert "fails its checksum" in done.stderr
+    cache = wheels(done)["flashinfer-jit-cache"]
+    assert not contents(cache)["flashinfer_jit_cache/jit_cache/norm/norm.so"].endswith(b"\x80")
+    assert values(cache, tmp_path) == {"norm": 2}
+
 
 @pytest.mark.slow
 def test_a_name_that_gives_no_module_is_refused_and_no_measurement_is_lost(build, home):

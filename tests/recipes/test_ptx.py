@@ -19,6 +19,7 @@ from sparkwheels.recipes import configure
 from sparkwheels.recipes.ptx import rewrite, tools_to_lock
 from sparkwheels.recipes.ptx.library import CannotMove, fatbins_of, replace_fatbins
 from sparkwheels.recipes.ptx.scan import find_ptx_fatbins
+from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows import pipeline
 from sparkwheels.workflows.pins.locking import current_lock
@@ -171,6 +172,20 @@ def test_native_serves_every_arch_from_libraries_and_loose_fatbins(repack):
         assert wheel.read("demo/untouched.so") == members["demo/untouched.so"]
         [cubins] = entries_of(wheel.read("demo/b.fatbin"))
     assert all(b"-maxrregcount 40" in cubin.image() for cubin in cubins)  # ptxas notes its options.
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("kind", ["ptx", "ptx-libraries"])
+def test_a_flipped_bit_in_a_kept_part_never_reaches_a_wheel(repack, home, kind):
+    members = {"demo/a.so": wrapped_library(fatbin(TOO_NEW))}
+    right = repack(members, "native").wheel.sha256
+    [part] = home.parts.glob(f"{kind}-{'?' * 24}")
+    damaged = bytearray(part.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    for finished in (home.wheels, home.index, *home.parts.glob("ptx-libraries-*")):
+        files.remove(finished)
+    part.write_bytes(damaged)
+    assert repack(members, "native").wheel.sha256 == right
 
 
 @pytest.mark.network

@@ -1,6 +1,7 @@
-"""Keep each file of our wheels once, and hard-link it wherever a wheel is unpacked or installed.
+"""Keep each file of our wheels once, and hard-link it wherever a release is installed.
 
-After a patch, only the changed files are written, and cached bytecode stays valid for the rest.
+A file's mtime depends on its content alone, so after a patch the cached bytecode of every other
+file stays valid.
 """
 
 import base64
@@ -15,7 +16,7 @@ from sparkwheels.core import wheelfile
 from sparkwheels.core.home import Home
 from sparkwheels.util import files
 
-EARLIEST = 2**29  # In 1987. Twice that is in 2004.
+EARLIEST = 2**29  # Derived mtimes lie between this and twice this: from 1987 to 2004.
 
 
 class PooledFile(NamedTuple):
@@ -25,9 +26,7 @@ class PooledFile(NamedTuple):
 
     @classmethod
     def of(cls, folder: Path, digest: bytes, size: int, mode: int) -> Self:
-        # A time in the past, taken from the hash: other content has another, and a write shows.
-        modified = EARLIEST + int.from_bytes(digest) % EARLIEST
-        return cls(f"{folder}/{digest.hex()}-{mode:o}", size, modified)
+        return cls(f"{folder}/{digest.hex()}-{mode:o}", size, _mtime_for(digest))
 
     def is_intact(self) -> bool:
         with suppress(FileNotFoundError):
@@ -41,21 +40,13 @@ class PooledFile(NamedTuple):
         _link(file, self.path)
 
 
-def unpack(home: Home, wheel: Path, directory: Path) -> None:
-    """Unpack a finished wheel."""
+def unpack(wheel: Path, directory: Path) -> None:
+    """Unpack a finished wheel for a build. It may edit the files, so none is linked to the pool."""
     members = wheelfile.members(wheel)
-    dist_info = wheelfile.dist_info(members)
-    folder = _folder(home, dist_info)
-    for name, digest, size in _hashed_files(wheelfile.read(members[f"{dist_info}/RECORD"])):
-        content, path = members.pop(name), directory / name
-        pooled = PooledFile.of(folder, digest, size, wheelfile.mode_of(content))
-        if pooled.is_intact():
-            _link(pooled.path, path)
-        else:
-            path.unlink(missing_ok=True)  # It may be another pooled file.
-            wheelfile.extract({name: content}, directory)
-            pooled.adopt(path)
+    record = wheelfile.read(members[f"{wheelfile.dist_info(members)}/RECORD"])
     wheelfile.extract(members, directory)
+    for name, digest, _ in _hashed_files(record):
+        os.utime(directory / name, (_mtime_for(digest),) * 2)
 
 
 def share(home: Home, dist_info: Path) -> None:
@@ -68,6 +59,11 @@ def share(home: Home, dist_info: Path) -> None:
             _link(pooled.path, path)
         else:
             pooled.adopt(path)
+
+
+def _mtime_for(digest: bytes) -> int:
+    """Derive an mtime from the content's hash, so that any later write is noticed."""
+    return EARLIEST + int.from_bytes(digest) % EARLIEST
 
 
 def _folder(home: Home, dist_info: str) -> Path:

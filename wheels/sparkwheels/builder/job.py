@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
-from sparkwheels.builder import compilers, file_pool, usage
+from sparkwheels.builder import compilers, file_pool, parts, usage
 from sparkwheels.builder.budget import Budget
 from sparkwheels.builder.plan import Target, content_of
 from sparkwheels.core import wheelfile
@@ -15,8 +15,7 @@ from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile.loaded import LoadedProfile
 from sparkwheels.recipes.context import BuildContext, Costs
-from sparkwheels.scripts import compiler_launcher
-from sparkwheels.util import files
+from sparkwheels.scripts import SCRIPTS, compiler_launcher
 from sparkwheels.util.frozen import fingerprint
 
 
@@ -44,6 +43,7 @@ class Job(BuildContext):
         self.patched_paths = {path for patch in target.patches for path in patch.paths}
         self.log = host.home.logs / f"{target.component}-{target.key}.log"
         self.parts_folder = host.home.parts
+        self.used_parts: set[Path] = set()
         self.audit_cache = host.home.cache / "audit"
         self.launcher, self.queue_length = compilers.LAUNCHER, compilers.queue_length(budget)
         self.mounts: Mapping[str, Path] = {}  # Folders of another job that this one works in.
@@ -55,7 +55,7 @@ class Job(BuildContext):
         bare = Sandbox(host.engine, self.root, self.log)
         sandbox = compilers.add_launcher(host.home, environments.activate(host, bare, environment))
         for wheel in self.needed.values():
-            file_pool.unpack(host.home, wheel, self.root / "site")
+            file_pool.unpack(wheel, self.root / "site")
         env = {
             "PYTHONPATH": sandbox.path("site"),
             "TORCH_CUDA_ARCH_LIST": ";".join(map(str, self.archs)),
@@ -90,9 +90,14 @@ class Job(BuildContext):
     def portable_part(self, kind: str, identity: object) -> Path:
         path = self.parts_folder / f"{kind}-{fingerprint(identity)[:24]}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists():
-            path.touch()  # Pruning goes by the time of last use.
+        if path not in self.used_parts:
+            self.used_parts.add(path)
+            parts.verify(path)
         return path
+
+    def keep_command(self, result: str, part: str) -> list[str]:
+        script = self.sandbox.script(SCRIPTS / "keep_part.py")
+        return [self.host.engine.toolchain.executable, "-IS", script, result, f"parts/{part}"]
 
     def archive(
         self, kind: str, identity: object, make: Callable[[], wheelfile.Members]
@@ -101,6 +106,6 @@ class Job(BuildContext):
         with self.host.home.exclusive(path.name, f"building {self.component}"):
             if not path.exists():
                 members = make()
-                with files.atomic(path) as partial:
+                with parts.keeping(path) as partial:
                     wheelfile.write(partial, members)
         return wheelfile.members(path)

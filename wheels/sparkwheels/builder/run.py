@@ -14,7 +14,6 @@ from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import Target
 from sparkwheels.builder.store import Result
 from sparkwheels.builder.system import require_system_packages
-from sparkwheels.core.wheelfile import DamagedArchive
 from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile.loaded import LoadedProfile
@@ -41,7 +40,8 @@ def build_all(
             stack.enter_context(host.home.exclusive(target.key, f"building {target.component}"))
             if found := store.find(host.home, target):
                 results[target.component] = found
-        jobs = [Job(profile, host, t, budget) for t in targets if t.component not in results]
+        missing = [target for target in targets if target.component not in results]
+        jobs = [Job(profile, host, target, budget) for target in missing]
         prepare(host, jobs)
         return results | _build_in_parallel(host, jobs, results, meanwhile)
 
@@ -110,15 +110,10 @@ def build_one(job: Job) -> Result:
     try:
         contents = target.recipe.build(job)
         wheel = finalize_wheel(contents, target, overrides, job.root / "final")
-    except DamagedArchive as failure:
-        if failure.archive.is_relative_to(home.parts):
-            failure.archive.unlink(missing_ok=True)
-            failure.hint = "That cached part has been deleted. Run this again to compile it anew."
-        raise
     finally:
         used = usage.Usage.read(job.root)
         usage.save_costs(home, used)
-    store.keep(home, wheel)
+    store.keep(home, wheel, parts=[part.name for part in job.used_parts if part.exists()])
     files.discard(job.root)
     result = store.find(home, target)
     assert result is not None

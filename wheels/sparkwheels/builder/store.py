@@ -3,7 +3,7 @@
 A directory is renamed into place, so a killed build leaves no partial wheel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ from sparkwheels.util.frozen import Frozen
 
 Action = Literal["built", "repacked", "cached", "fetched"]
 ENTRY = "wheel.json"
+PARTS = "parts.txt"
 
 
 class StoredWheel(Frozen):
@@ -61,10 +62,17 @@ def find(home: Home, target: Target, *, verify: bool = False) -> Result | None:
     return Result(wheel, folder / entry.filename, "cached")
 
 
-def keep(home: Home, wheel: Path, record: Record | None = None, sha256: str = "") -> None:
+def keep(
+    home: Home,
+    wheel: Path,
+    record: Record | None = None,
+    sha256: str = "",
+    parts: Iterable[str] = (),
+) -> None:
     """Move a wheel into the store, replacing any other with its key.
 
-    Pass `record` and `sha256` if they are known, to save reading the file.
+    Pass `record` and `sha256` if they are known, to save reading the file. `parts` names the kept
+    parts that it was made from.
     """
     record, status = record or read_record(wheel), wheel.stat()
     entry = StoredWheel(
@@ -78,7 +86,14 @@ def keep(home: Home, wheel: Path, record: Record | None = None, sha256: str = ""
         folder.mkdir()
         wheel.replace(folder / wheel.name)
         (folder / ENTRY).write_text(entry.model_dump_json(indent=2))
+        (folder / PARTS).write_text("".join(f"{name}\n" for name in sorted(parts)))
         files.remove(home.wheels / record.key)
+
+
+def parts_of(home: Home, key: str) -> list[Path]:
+    """Return the parts that a stored wheel was made from, whether or not they are still kept."""
+    listing = home.wheels / key / PARTS
+    return [home.parts / name for name in listing.read_text().split()] if listing.exists() else []
 
 
 def entries(home: Home) -> Iterator[StoredWheel]:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from sparkwheels.core.device import GB10
 from sparkwheels.core.pins import LockedComponent, Source
 from sparkwheels.core.platforms import Arch, Cpu
 from sparkwheels.core.wheelfile import Content, Members
@@ -45,7 +46,7 @@ class SourceContext:
     needed: Mapping[str, LockedComponent]
     cuda: str
     sandbox: Callable[[Sequence[str]], Sandbox]  # The tree as `src`, with these requirements.
-    driver: int = 580  # The profile's.
+    driver: int = GB10.driver  # The profile's.
     releases: Releases | None = None
 
     @property
@@ -107,10 +108,16 @@ class BuildContext(FetchContext, Protocol):
         """Unpack one of the inputs, and return its place under the root."""
 
     def part(self, kind: str, identity: object) -> Path:
-        """Return where a compiled part is kept, for any later wheel that can use it."""
+        """Return where a compiled part is kept, for any later wheel that can use it.
+
+        A file that is there has been verified. Put one there with `keep_command`.
+        """
 
     def portable_part(self, kind: str, identity: object) -> Path:
         """Return the same for a part that `identity` alone decides, on any CPU and toolchain."""
+
+    def keep_command(self, result: str, part: str) -> list[str]:
+        """Return the command that keeps `result` as the part of that name, mounted in `parts`."""
 
     def archive(
         self, kind: str, identity: object, make: Callable[[], Members]

@@ -2,6 +2,7 @@
 
 import fnmatch
 import json
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -169,11 +170,12 @@ class JitCache(Recipe):
         if not modules:
             return
         sandbox = _sandbox(context).adding(writable={"parts": context.parts_folder})
-        lines = ["rule keep", "  command = cp $in parts/.$partial && mv parts/.$partial $out"]
+        lines = ["rule keep", "  command = $keep"]
         for module in modules:
             lines.append(f"subninja {module.ninja}")
             lines.append(f"build parts/{module.kept.name}: keep {module.output}")
-            lines.append(f"  partial = {context.key}-{module.kept.name}.partial")
+            keep = shlex.join(context.keep_command(module.output, module.kept.name))
+            lines.append(f"  keep = {keep.replace('$', '$$')}")
         (context.root / "modules.ninja").write_text("\n".join([*lines, ""]))
         outputs = [f"parts/{module.kept.name}" for module in modules]
         argv = ["ninja", "-f", "modules.ninja", f"-j{context.queue_length}", *outputs]

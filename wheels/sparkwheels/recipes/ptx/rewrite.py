@@ -122,7 +122,7 @@ class PtxRewriter:
             source = _write_ptx(context, f"{stem}.{gpu.sm}.ptx", lowered[row])
             virtual = gpu.sm.replace("sm_", "compute_")  # Checks the PTX, and compiles nothing.
             commands.append([context.launcher, PTXAS, f"-arch={virtual}", source])
-        return CommandList(commands, f"{stem}.log", f"{stem}.fatbin", self._kept(fatbin).name)
+        return self._then_keep(context, fatbin, commands)
 
     def _prepare_compiling(self, context: BuildContext, fatbin: PtxFatbin) -> CommandList:
         """Write the PTX, and return the commands that make a fatbin of machine code from it."""
@@ -142,7 +142,14 @@ class PtxRewriter:
             commands.append([context.launcher, PTXAS, "-o", cubin, *options, source])
             pack.append(f"--image3=kind=elf,sm={gpu.sm.removeprefix('sm_')},file={cubin}")
         commands.append(pack)
-        return CommandList(commands, f"{stem}.log", f"{stem}.fatbin", self._kept(fatbin).name)
+        return self._then_keep(context, fatbin, commands)
+
+    def _then_keep(
+        self, context: BuildContext, fatbin: PtxFatbin, commands: Sequence[Sequence[str]]
+    ) -> CommandList:
+        stem, part = _stem(fatbin), self._kept(fatbin).name
+        keep = context.keep_command(f"{stem}.fatbin", part)
+        return CommandList([*commands, keep], f"{stem}.log", part)
 
     def _assemble(self, library: str, fatbins: Sequence[PtxFatbin]) -> Path:
         """Write the library with its fatbins' new images in place of their PTX."""

@@ -1,23 +1,17 @@
-"""Run lists of commands side by side, and keep each list's result. Runs in the builder."""
+"""Run lists of commands side by side. Runs in the builder."""
 
 import json
-import os
 import shlex
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 
-def run(commands: list[list[str]], log: str, result: str, part: str) -> None:
+def run(commands: list[list[str]], log: str) -> None:
     with open(log, "wb") as output:
         for command in commands:
             subprocess.run(command, stdout=output, check=True)
-    if result:
-        partial = Path("parts", f".{part}-{os.urandom(4).hex()}.partial")
-        shutil.copyfile(result, partial)
-        partial.replace(Path("parts", part))
 
 
 def main(listing: str, jobs: str) -> None:
@@ -25,7 +19,7 @@ def main(listing: str, jobs: str) -> None:
     # After a killed step this is run again, and must not repeat what has been kept.
     work = [each for each in work if not Path("parts", each["part"]).is_file()]
     with ThreadPoolExecutor(int(jobs)) as pool:
-        futures = [pool.submit(run, **each) for each in work]
+        futures = [pool.submit(run, each["commands"], each["log"]) for each in work]
         for count, future in enumerate(as_completed(futures), 1):
             try:
                 future.result()

@@ -31,8 +31,7 @@ class CommandList:
 
     commands: Sequence[Sequence[str]]
     log: str  # Receives what they print.
-    result: str = ""  # A file to keep once they have all succeeded,
-    part: str = ""  # and its name among the kept parts.
+    part: str = ""  # The part that the last command keeps. If it is there, none is run.
 
 
 def ptxas_version(context: BuildContext) -> Version:

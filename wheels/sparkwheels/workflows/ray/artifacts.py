@@ -4,6 +4,7 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
+from sparkwheels.builder import parts
 from sparkwheels.builder.store import Result
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin, PackageFile, UrlPin
@@ -34,6 +35,10 @@ class ArtifactStore(Index):
         with self.home.scratch("artifact") as folder, files.atomic(path) as partial:
             self.download_artifact(key, folder / "download")
             (folder / "download").replace(partial)
+
+    def receive_part(self, part: Path) -> None:
+        with parts.keeping(part) as partial:
+            self.receive(part.name, partial)
 
     def send_source(self, vault: Vault, source: Pinned) -> None:
         """Upload a pinned source under its hash, which the receiving vault checks."""

@@ -13,6 +13,7 @@ from sparkwheels.builder import run, store, usage
 from sparkwheels.builder.budget import Budget
 from sparkwheels.builder.fetch import fetch_wheel, fetch_wheels
 from sparkwheels.builder.job import Job
+from sparkwheels.builder.parts import verify
 from sparkwheels.builder.plan import Target
 from sparkwheels.builder.store import Result
 from sparkwheels.builder.usage import Usage
@@ -176,7 +177,7 @@ class _Driver:
         with console.progress(f"{component}: listing parts"):
             parts, *_ = (await self.cluster.everywhere(Worker.list_parts, component)).values()
         for part in parts:
-            if (kept := self.project.home.parts / part.key).exists():
+            if verify(kept := self.project.home.parts / part.key):
                 self.artifacts.send(part.key, kept)
         missing = [part for part in parts if not self.artifacts.find_artifact(part.key)]
         if len(missing) < len(parts):

@@ -124,7 +124,7 @@ class Worker:
                 job = self._prepared(component)
                 for part in target.recipe.parts(job):
                     if not part.kept.exists():
-                        self._artifacts.receive(part.kept.name, part.kept)
+                        self._artifacts.receive_part(part.kept)
                 (job.root / PREPARED).unlink()  # If this is cut short, the next try starts afresh.
                 result = run.build_one(job)
         self._artifacts.upload_wheel(result)
@@ -161,7 +161,7 @@ class Worker:
             self.order.profile.settings, host, target.environment if recipe.compiles else None
         )
         own["recipe"] = plan.recipe_identity(recipe)
-        theirs = dict(target.identity)
+        theirs = {"cpu": host.cpu, **target.identity}  # A pure-Python wheel's key has none.
         if target.environment:  # Its wheels suit one Python, even if the key does not name it.
             own["python"], theirs["python"] = host.engine.toolchain.python, self.order.python
         differences = [

@@ -7,6 +7,7 @@ from pathlib import Path
 from sparkwheels import index, profile
 from sparkwheels.audit import Policy, Report, check
 from sparkwheels.audit.stack import SPARK
+from sparkwheels.core.device import GB10
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Arch, parse_archs, parse_cpu
 from sparkwheels.profile.workspace import Workspace
@@ -15,17 +16,14 @@ from sparkwheels.recipes.upstreams import AUDITED
 from sparkwheels.util.errors import BadInput
 from sparkwheels.workflows.releases.published_wheels import wheels_of
 
-SPARK_ARCH = Arch(12, 1, "a")
-SPARK_DRIVER = 580
-
 
 def audit_files(home: Home, given: Sequence[str], name: str, arch: str, driver: str) -> Report:
     """Audit wheel files for the profile `name`, or for a Spark if that is empty."""
     chosen = profile.load(Workspace.find(home), name) if name else None
     return check(
         list(dict.fromkeys(path for each in given for path in _wheels_at(Path(each)))),
-        _archs(arch) or (chosen.arch if chosen else (SPARK_ARCH,)),
-        _driver(driver) or (chosen.driver if chosen else SPARK_DRIVER),
+        _archs(arch) or (chosen.arch if chosen else (GB10.arch,)),
+        _driver(driver) or (chosen.driver if chosen else GB10.driver),
         chosen.audit if chosen else Policy(),
         cache=home.cache / "audit",
         upstream=AUDITED,
