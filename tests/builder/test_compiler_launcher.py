@@ -98,13 +98,12 @@ def test_a_file_of_templates_compiles_to_the_same_bytes_each_time(launch, tmp_pa
         "template __global__ void k(int*);\n"
     )
 
-    def stripped():
+    def compiled():
         done = launch("", "k.o", ["nvcc", "-arch=sm_121a", "-c", "k.cu"])
         assert done.returncode == 0, done.stderr
-        subprocess.run(["strip", "--strip-unneeded", tmp_path / "k.o"], check=True)
         return (tmp_path / "k.o").read_bytes()
 
-    assert stripped() == stripped()
+    assert compiled() == compiled()
 
 
 @pytest.mark.parametrize("text", ["64", "64G", "64 GiB", "64gb", "65536m"])

@@ -118,12 +118,14 @@ def compile_once(argv: list[str]) -> tuple[int, bytes, int, float]:
     return child.returncode, diagnostics, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
 
 
-def seed_flags(compiler: str, output: str) -> list[str]:
-    """Return the flags that stop nvcc from putting its process id into symbol names."""
+def reproducible_flags(compiler: str, output: str) -> list[str]:
+    """Return the flags that keep nvcc's process id out of the object's symbols."""
     if os.path.basename(compiler) != "nvcc":
         return []
-    known = b"--frandom-seed" in subprocess.check_output([compiler, "--help"])
-    return [f"--frandom-seed={short_name(output)}"] if known else []
+    flags = ["--objdir-as-tempdir"]  # The symbol table names an intermediate file.
+    if b"--frandom-seed" in subprocess.check_output([compiler, "--help"]):
+        flags.append(f"--frandom-seed={short_name(output)}")
+    return flags
 
 
 def was_killed(status: int, diagnostics: bytes) -> bool:
@@ -136,7 +138,7 @@ def main(argv: list[str]) -> int:
     # ccache before 4.14 does not know the long spelling, and then caches nothing.
     argv = ["-MD" if word == "--generate-dependencies-with-compile" else word for word in argv]
     output = argv[argv.index("-o") + 1] if "-o" in argv[:-1] else argv[-1]
-    argv += seed_flags(argv[0], output)
+    argv += reproducible_flags(argv[0], output)
     memory, seconds = estimate(output, settings["known"], settings["costs"])
     while True:
         ticket = Ticket(
