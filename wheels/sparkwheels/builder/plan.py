@@ -115,6 +115,10 @@ def _target(
     pins = lock.builds[name].packages if name in lock.builds else ()
     environment = tuple(environments.wheels_for(host, pins))
     platform = platform_of(settings, host, environment if recipe.compiles else None)
+    build_dependencies = [wheel.sha256 for wheel in environment]
+    if locked.pure:  # Name nothing that depends on the CPU, so that both get the same key.
+        del platform["cpu"]
+        build_dependencies = [digest for pin in pins for digest in sorted(pin.files.values())]
     required = set(map(requirements.name_of, locked.requires))
     overrides = [line for line in settings.overrides() if requirements.name_of(line) in required]
     # This is a stored format: wheel records hold it, and rewording a label or a value would give
@@ -126,7 +130,7 @@ def _target(
         "patches": " ".join(patch.digest[:16] for patch in patches),
         "requirements": fingerprint(locked.requires)[:16],
         "overrides": ", ".join(overrides),
-        "build dependencies": fingerprint([wheel.sha256 for wheel in environment])[:16],
+        "build dependencies": fingerprint(build_dependencies)[:16],
         **platform,
         **{f"input {label}": content_of(value) for label, value in inputs.items()},
         **{f"needs {need.locked.name}": need.key for need in needs.values()},

@@ -73,6 +73,7 @@ class LockedComponent(Frozen):
     build_requires: tuple[str, ...] = ()
     watches: tuple[str, ...] = ()
     builds_alone: bool = False  # Its build cannot see the components that it needs.
+    pure: bool = False  # Its wheel is the same for every CPU.
     source: Pinned | None = None
     inputs: dict[str, Pinned] = {}
 

@@ -125,6 +125,7 @@ def lock_component(
         spec=metadata_hash,
         watches=tuple(metadata.watches),
         builds_alone=metadata.builds_alone,
+        pure=metadata.pure,
         name=requirements.canonical(metadata.name),
         version=_public_version(recipe.version or metadata.version),
         requires=tuple(dict.fromkeys(map(requirements.checked, metadata.requires))),

@@ -56,6 +56,7 @@ class SourceMetadata:
     wants: Mapping[str, SourceSpec] = field(default_factory=dict)
     watches: Sequence[str] = ()  # More packaging files, for this source.
     builds_alone: bool = False  # Its wheel is the same whatever the components that it needs are.
+    pure: bool = False  # Its wheel is the same for every CPU, so one build serves both.
 
 
 @dataclass(frozen=True)

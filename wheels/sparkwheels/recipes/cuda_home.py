@@ -22,7 +22,7 @@ class CudaHome(Recipe):
         return {"script": SCRIPT_REVISION}
 
     def read_metadata(self, context: SourceContext) -> SourceMetadata:
-        return SourceMetadata(NAME, context.cuda, [context.toolkit, "ninja"])
+        return SourceMetadata(NAME, context.cuda, [context.toolkit, "ninja"], pure=True)
 
     def build(self, context: BuildContext) -> WheelContents:
         locked = context.locked

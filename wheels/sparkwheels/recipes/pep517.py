@@ -50,11 +50,14 @@ class Pep517(Recipe):
         build_requires = [*backend_requires(root), *([context.toolkit] if self.cuda else [])]
         project = pyproject(root).get("project", {})
         static = has_static_metadata(root)
-        alone = bool(self.needs) and not self.cuda and is_plain_python(root)
+        pure = not self.cuda and is_plain_python(root)
+        alone = pure and bool(self.needs)
         if self.needs and static:  # Its setup.py may import what is not built yet.
             name, version = project["name"], project["version"]
             requires = project.get("dependencies", ())
-            return SourceMetadata(name, version, requires, build_requires, builds_alone=alone)
+            return SourceMetadata(
+                name, version, requires, build_requires, builds_alone=alone, pure=pure
+            )
         sandbox = context.sandbox(build_requires).adding(pretend_version(context.version))
         out = call_hook(sandbox, "requires", "Asking for build requirements", self.subdirectory)
         if more := json.loads((out / "requires.json").read_text()):
@@ -68,7 +71,7 @@ class Pep517(Recipe):
         watches = () if static else VERSION_FILES
         name, version = found["Name"], found["Version"]
         return SourceMetadata(
-            name, version, requires, build_requires, watches=watches, builds_alone=alone
+            name, version, requires, build_requires, watches=watches, builds_alone=alone, pure=pure
         )
 
     def build(self, context: BuildContext) -> WheelContents:

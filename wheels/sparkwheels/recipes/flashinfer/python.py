@@ -40,7 +40,8 @@ class FlashInfer(Recipe):
         stated = context.tree / "version.txt"
         version = files.read_text(stated).strip() if stated.exists() else context.version
         requires = list(requirements.read(context.tree / "requirements.txt"))
-        return SourceMetadata(NAME, version, requires, pep517.backend_requires(context.tree))
+        build_requires = pep517.backend_requires(context.tree)
+        return SourceMetadata(NAME, version, requires, build_requires, pure=True)
 
     def workload(self, context: BuildContext) -> Workload:
         return Workload(seconds=60, disk=GB)  # It ships CUTLASS's headers.
