@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from sparkindex import damage, errors
+from sparkindex import errors
+from sparkindex.damage import Damage, in_release
 from sparkindex.names import parse_filename
-from sparkindex.state import Manifest, Speed, State, live, newest_first
+from sparkindex.state import Manifest, ReleaseState, Speed, State, live, newest_first
 from sparkindex.store import Store
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
@@ -27,33 +29,41 @@ class Pruned:
     needed_keys: frozenset[str]  # Of the kept releases' wheels.
 
 
+class OwnIndex(Store):
+    """This host's store, with those methods of `Index` that need no server."""
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home.index, report_wait=console.say)
+
+    def find(self, name: str, key: str, cpu: str) -> Found | None:
+        return first_match(self.records(name), key, cpu)
+
+    def damage(self, release: Release) -> list[Damage]:
+        return in_release(self, self.state(release.profile), release.profile, release.id)
+
+    def change(self, profile: str, change: str, **arguments: object) -> Any:
+        from sparkindex import releases  # Slow to import, and a run with nothing to do only reads.
+
+        return getattr(releases, change)(self, profile, **arguments)
+
+
 @contextmanager
-def reading(home: Home) -> Iterator[Store | Index]:
+def reading(home: Home) -> Iterator[OwnIndex | Index]:
     """Yield the remote index if the environment names one, or else this host's store."""
     with _refusals_as_failures():
-        yield Index(address.remote()) if address.is_remote() else _own_store(home)
+        yield Index(address.remote()) if address.is_remote() else OwnIndex(home)
 
 
 def claim(home: Home, profile: str, names: list[str]) -> None:
     """Keep these names from being redirected upstream, also while they are being built."""
-    from sparkindex import releases
-
     with reading(home) as index:
-        if isinstance(index, Index):
-            index.claim(profile, names)
-        else:
-            releases.claim(index, profile, names)
+        index.change(profile, "claim", projects=names)
 
 
 def promote(home: Home, release: Release, age: float | None = None) -> None:
     """Make a release live. Given the seconds since its build began, it may be `Superseded`."""
-    from sparkindex import releases
-
     with reading(home) as index:
-        if isinstance(index, Index):
-            index.promote(release, age)
-        else:
-            releases.promote(index, release.profile, release.id, age)
+        index.change(release.profile, "promote", release=release.id, age=age)
 
 
 def promoted(home: Home, profile: str, cpu: str) -> Release | None:
@@ -66,9 +76,7 @@ def promoted(home: Home, profile: str, cpu: str) -> Release | None:
 def find_wheel(home: Home, name: str, key: str, cpu: str) -> Found | None:
     """Return the index's intact wheel of this key, from any profile."""
     with reading(home) as index:
-        if isinstance(index, Index):
-            return index.find(name, key, cpu)
-        return first_match(index.records(name), key, cpu)
+        return index.find(name, key, cpu)
 
 
 def damaged_files(home: Home, release: Release) -> list[str]:
@@ -77,10 +85,7 @@ def damaged_files(home: Home, release: Release) -> list[str]:
         state = index.state(release.profile)
         if release.id not in state["releases"]:
             return [wheel.filename for wheel in (*release.wheels, *release.other_pythons)]
-        if isinstance(index, Index):
-            found = index.damage(release)
-        else:
-            found = damage.in_release(index, state, release.profile, release.id)
+        found = index.damage(release)
     mirrored = state["releases"][release.id]["mirror"]  # Only index.verify restores these.
     return [each["name"] for each in found if each["name"] not in mirrored]
 
@@ -108,32 +113,31 @@ def find_release(home: Home, profile: str, cpu: str, release_id: str = "") -> Re
     raise BadInput(f"profile {profile} has no promoted release for {cpu}", hint)
 
 
+def release_state(home: Home, profile: str, release_id: str) -> ReleaseState | None:
+    """Return what the index has recorded about a release since it was staged."""
+    with reading(home) as index:
+        return index.state(profile)["releases"].get(release_id)
+
+
 def smoke_depth(home: Home, profile: str, release_id: str) -> str | None:
     """Return the depth of the deepest smoke test that this release has passed."""
-    with reading(home) as index:
-        kept = index.state(profile)["releases"].get(release_id)
+    kept = release_state(home, profile, release_id)
     return kept["smoke"]["depth"] if kept and kept["smoke"] else None
 
 
 def record_speed(home: Home, release: Release, model: str, speed: Speed) -> None:
-    from sparkindex import releases
-
     with reading(home) as index:
-        if isinstance(index, Index):
-            index.record_speed(release, model, speed)
-        else:
-            releases.speed(index, release.profile, release.id, model, speed)
+        index.change(release.profile, "speed", release=release.id, model=model, measured=speed)
 
 
 def recorded_speeds(home: Home, release: Release) -> dict[str, Speed]:
     """Return how fast a release last served each model."""
-    with reading(home) as index:
-        kept = index.state(release.profile)["releases"].get(release.id)
+    kept = release_state(home, release.profile, release.id)
     recorded = kept.get("speeds", {}) if kept else {}
     return {model: Speed(**fields) for model, fields in recorded.items()}
 
 
-def known_state(index: Store | Index, profile: str) -> State:
+def known_state(index: OwnIndex | Index, profile: str) -> State:
     """Return a profile's state, or fail with a suggestion if there is no such profile."""
     if profile not in (profiles := index.profiles()):
         hint = suggest(profile, profiles) if profiles else "Build a release with wheels.all."
@@ -146,7 +150,7 @@ def prune(home: Home, keep: int, dry_run: bool) -> Pruned:
     from sparkindex.prune import prune as prune_store
 
     with _refusals_as_failures():
-        result = prune_store(_own_store(home), keep, dry_run)
+        result = prune_store(OwnIndex(home), keep, dry_run)
     for profile in result.skipped_profiles:
         console.warn(f"profile {profile}'s state is damaged, so it is kept whole; run index.verify")
     dropped = []
@@ -170,10 +174,6 @@ def _key_of(filename: str) -> str:
     """Return the key that ends a wheel's version. It is known even if the manifest is lost."""
     _, version = parse_filename(filename)
     return (version.local or "").rpartition(".")[2]
-
-
-def _own_store(home: Home) -> Store:
-    return Store(home.index, report_wait=console.say)
 
 
 @contextmanager

@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+from pydantic_core import to_jsonable_python
 
 from sparkindex import names
 from sparkindex.damage import Damage
@@ -82,9 +84,14 @@ class Index:
         """Download and verify a wheel, resuming an earlier attempt if there was one."""
         self._download(_file_route(found.sha256, found.filename), found, destination)
 
+    def change(self, profile: str, change: str, **arguments: object) -> Any:
+        """Have the server call the function of `sparkindex.releases` that is named `change`."""
+        body = to_jsonable_python(arguments)
+        return self._call("POST", f"-/profiles/{profile}/{change}", json=body)
+
     def claim(self, profile: str, names: Iterable[str]) -> None:
         """Keep these names from ever being redirected upstream."""
-        self._change(profile, "claim", projects=list(names))
+        self.change(profile, "claim", projects=list(names))
 
     def upload(self, profile: str, path: Path, expected_sha256: str = "") -> None:
         """Store a wheel. No page lists it until a release that has it is staged."""
@@ -113,27 +120,25 @@ class Index:
                 raise Failure(f"{path.name} could not be uploaded: {words}") from error
 
     def stage(self, release: Release) -> None:
-        self._change(release.profile, "stage", manifest=release.model_dump(mode="json"))
+        self.change(release.profile, "stage", manifest=release)
 
     def record_smoke(self, release: Release, depth: str, checks: list[dict[str, Any]]) -> None:
         result = {"depth": depth, "checks": checks}
-        self._change(release.profile, "smoke", release=release.id, result=result)
+        self.change(release.profile, "smoke", release=release.id, result=result)
 
     def record_speed(self, release: Release, model: str, speed: Speed) -> None:
-        measured = asdict(speed)
-        self._change(release.profile, "speed", release=release.id, model=model, measured=measured)
+        self.change(release.profile, "speed", release=release.id, model=model, measured=speed)
 
     def promote(self, release: Release, age: float | None = None) -> None:
         """Make a release live. Given the seconds since its build began, it may be `Superseded`."""
-        timing = {} if age is None else {"age": age}
-        self._change(release.profile, "promote", release=release.id, **timing)
+        self.change(release.profile, "promote", release=release.id, age=age)
 
     def rollback(self, profile: str, cpu: str, release: str = "") -> Promotion:
-        promotion: Promotion = self._change(profile, "rollback", cpu=cpu, release=release)
+        promotion: Promotion = self.change(profile, "rollback", cpu=cpu, release=release)
         return promotion
 
     def yank(self, profile: str, filename: str, reason: str, undo: bool) -> None:
-        self._change(profile, "yank", filename=filename, reason=reason, undo=undo)
+        self.change(profile, "yank", filename=filename, reason=reason, undo=undo)
 
     def mirror(self, release: Release, files: list[Path]) -> None:
         """Serve a release's locked dependencies from these files, which must be all it needs."""
@@ -147,7 +152,7 @@ class Index:
                 report(done, len(files))
                 self.store(path, hashes[path.name])
         filenames = [path.name for path in files]
-        self._change(release.profile, "mirror", release=release.id, files=filenames)
+        self.change(release.profile, "mirror", release=release.id, files=filenames)
 
     def store(self, path: Path, sha256: str) -> str:
         """Put a file on the index without listing it on any page. Returns its URL."""
@@ -246,9 +251,6 @@ class Index:
         if not self._token:
             raise BadInput(f"the index at {self.url} needs a token for this", transport.TOKEN_HINT)
         return self._token
-
-    def _change(self, profile: str, change: str, **arguments: object) -> Any:
-        return self._call("POST", f"-/profiles/{profile}/{change}", json=arguments)
 
     def _call(self, method: str, route: str, **options: Any) -> Any:
         return transport.call(self._address, method, route, **options)
