@@ -13,6 +13,9 @@ from sparkindex.distribution import add_distribution
 from sparkindex.errors import Conflict, DamagedManifest, Missing, Refused, Superseded
 from sparkindex.manifest import built_projects, locked_dependencies, locked_files, validate
 from sparkindex.state import (
+    GPU_DEPTHS,
+    SMOKE_DEPTHS,
+    GpuRun,
     Manifest,
     Promotion,
     ReleaseState,
@@ -25,8 +28,6 @@ from sparkindex.state import (
     standing,
 )
 from sparkindex.store import Store
-
-SMOKE_DEPTHS = ("install", "load", "kernels", "serve")
 
 
 def claim(store: Store, profile: str, projects: list[str]) -> None:
@@ -62,8 +63,15 @@ def stage(store: Store, profile: str, manifest: Manifest) -> None:
         )
 
 
-def smoke(store: Store, profile: str, release: str, result: dict[str, Any]) -> None:
-    """Record a passed smoke test, unless a deeper one is on record."""
+def smoke(
+    store: Store,
+    profile: str,
+    release: str,
+    result: dict[str, Any],
+    gpu: str = "",
+    driver: str = "",
+) -> None:
+    """Record a passed smoke test, unless a deeper one is on record, and the GPU that it used."""
     if result.get("depth") not in SMOKE_DEPTHS:
         raise Refused(f"a smoke result's depth is one of {', '.join(SMOKE_DEPTHS)}")
     with store.changing(profile) as state:
@@ -71,6 +79,11 @@ def smoke(store: Store, profile: str, release: str, result: dict[str, Any]) -> N
         depth = SMOKE_DEPTHS.index
         if not kept["smoke"] or depth(result["depth"]) >= depth(kept["smoke"]["depth"]):
             kept["smoke"] = result
+        if gpu and result["depth"] in GPU_DEPTHS:
+            runs = [*kept.get("gpus", []), GpuRun(gpu=gpu, driver=driver, depth=result["depth"])]
+            runs.sort(key=lambda run: depth(run["depth"]))
+            deepest = {(run["gpu"], run["driver"]): run for run in runs}
+            kept["gpus"] = list(deepest.values())
 
 
 def speed(store: Store, profile: str, release: str, model: str, measured: Speed) -> None:

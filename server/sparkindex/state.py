@@ -6,6 +6,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from sparkindex import names
 
+GPU_DEPTHS = ("kernels", "serve")
+SMOKE_DEPTHS = ("install", "load", *GPU_DEPTHS)
+
 Manifest = dict[str, Any]
 """A release as its builder described it. `manifest.validate` says what the index relies on."""
 
@@ -36,6 +39,14 @@ class Speed:
     conditions: str  # A hash of the flags, nodes, GPUs and drivers. Compare only like with like.
 
 
+class GpuRun(TypedDict):
+    """A GPU and driver on which a release has passed smoke, and how deep that went."""
+
+    gpu: str
+    driver: str
+    depth: str
+
+
 class ReleaseState(TypedDict):
     cpu: str
     created: str
@@ -44,6 +55,7 @@ class ReleaseState(TypedDict):
     mirror: list[str]  # The stored files of its locked dependencies.
     mirrored: bool  # Whether those are all that it needs.
     speeds: NotRequired[dict[str, dict[str, Any]]]  # The fields of a `Speed`, by model.
+    gpus: NotRequired[list[GpuRun]]
 
 
 class Promotion(TypedDict):
@@ -89,6 +101,16 @@ def standing(state: State, release: str) -> str:
     if any(entry["release"] == release for entry in live(state).values()):
         return "promoted"
     return "kept" if any(entry["release"] == release for entry in state["history"]) else "staged"
+
+
+def gpu_sentence(kept: ReleaseState) -> str:
+    """Say which GPUs and drivers a release has passed on, or that it has run on none."""
+    if runs := kept.get("gpus"):
+        places = (f"{run['gpu']} with driver {run['driver']} ({run['depth']})" for run in runs)
+        return f"Passed on {', and on '.join(places)}."
+    if kept["smoke"] and kept["smoke"]["depth"] in GPU_DEPTHS:
+        return "Passed on a GPU whose name was not recorded."
+    return "Has not run on a GPU."
 
 
 def rollback_order(state: State, cpu: str) -> list[str]:

@@ -8,7 +8,7 @@ from pypiserver.bottle_wrapper import SimpleTemplate
 
 from sparkindex import damage, instructions
 from sparkindex.pythons import pythons
-from sparkindex.state import Manifest, State, newest_first, standing
+from sparkindex.state import Manifest, State, gpu_sentence, newest_first, standing
 from sparkindex.store import Store
 
 BASE_WORDS = {"bootstrap": "a bootstrapped Debian 13", "host": "the host's own system"}
@@ -77,6 +77,7 @@ def _release(
                 yanked=state["yanked"],
                 root=root,
                 driver=driver_sentence(manifest),
+                gpus=gpu_sentence(kept),
                 python=" or ".join(pythons(manifest)),
                 base=BASE_WORDS.get(manifest["base"], manifest["base"]),
                 pip=instructions.pip_recipe(manifest, follow) if is_live else [],

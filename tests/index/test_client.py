@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,13 @@ def test_the_first_upload_wins(index, name, tmp_path):
         index.upload(name, make_wheel(tmp_path / "b", name, "1+sm121a.abc", payload=b"b"))
     assert index.find(name, "abc", CPU).sha256 == sha256(wheel)
     assert not listed(index, name, name)
+
+
+def test_an_upload_imports_nothing_from_the_workspace(index, name, tmp_path, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit('imported from the workspace')")
+    monkeypatch.chdir(tmp_path)
+    index.upload(name, make_wheel(Path("dist"), name, "1+k"))
+    assert index.find(name, "k", CPU)
 
 
 def test_a_refused_upload_says_why(index, name, tmp_path):
@@ -131,7 +139,8 @@ def test_bad_urls_are_refused_unquoted(text):
 
 def test_asking_for_the_promoted_release_loads_no_web_library():
     script = (
-        "import sys; from sparkwheels import home, index; here = home.Home.find();"
+        "import sys; from sparkwheels import index; from sparkwheels.core.home import Home;"
+        "here = Home.find();"
         "index.promoted(here, 'a', 'x86_64'); index.install_line(here, 'a');"
         "print({'requests', 'twine', 'pypiserver', 'gunicorn'} & set(sys.modules))"
     )

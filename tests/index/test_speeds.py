@@ -1,8 +1,8 @@
-"""What a release records of the models that it served."""
+"""What a release records of the GPUs that it passed on, and the models that it served."""
 
 import pytest
 
-from index.index_support import get, make_release, make_wheel, put
+from index.index_support import get, make_release, make_wheel, publish, put
 from sparkwheels.index import Speed
 from sparkwheels.util.errors import Failure
 
@@ -21,3 +21,15 @@ def test_speeds_are_kept_and_shown(index, name, tmp_path):
 
     with pytest.raises(Failure, match=r"measured\.decode"):
         index.record_speed(release, "otter", Speed(1.0, "fast", "here"))
+
+
+def test_the_page_names_the_gpus_that_a_release_passed_on(index, name, tmp_path):
+    release = publish(index, name, [make_wheel(tmp_path, name, "1+k")])
+    index.record_smoke(release, "load", [], "NVIDIA GB10", "580.95")  # No kernel ran.
+    assert "Has not run on a GPU." in get(index, f"{name}/").text
+    for depth, driver in (("serve", "580.95"), ("kernels", "580.95"), ("kernels", "590.1")):
+        index.record_smoke(release, depth, [], "NVIDIA GB10", driver)
+    index.record_smoke(release, "load", [])
+    page = get(index, f"{name}/").text
+    assert "GB10 with driver 580.95 (serve)" in page and "driver 590.1 (kernels)" in page
+    assert "580.95 (kernels)" not in page and "Has not run" not in page

@@ -13,6 +13,7 @@ from sparkwheels.index.catalogue import (
     prune,
     record_speed,
     recorded_speeds,
+    release_state,
     smoke_depth,
 )
 from sparkwheels.index.client import Found, Index
@@ -41,6 +42,7 @@ __all__ = [
     "prune",
     "record_speed",
     "recorded_speeds",
+    "release_state",
     "serving_hint",
     "smoke_depth",
 ]

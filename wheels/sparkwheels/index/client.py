@@ -102,17 +102,20 @@ class Index:
         if expected_sha256 and files.sha256(path) != expected_sha256:
             raise Failure(f"{path} is damaged, so it was not uploaded", "Run this again.")
         self._require_within_limit(path)
-        twine = [sys.executable, "-m", "twine", "--no-color", "upload", "--disable-progress-bar"]
-        options = ["--non-interactive", "--config-file", os.devnull, "--username", USER]
+        # twine holds the token, so it runs outside the workspace and imports nothing from there.
+        twine = [sys.executable, "-P", "-m", "twine", "--no-color", "upload"]
+        options = ["--disable-progress-bar", "--non-interactive"]
+        options += ["--config-file", os.devnull, "--username", USER]
+        bundle = http.ca_bundle()
         env = {
             "TWINE_PASSWORD": self._require_token(),
             "COLUMNS": "1000",
-            "TWINE_CERT": http.ca_bundle(),
+            "TWINE_CERT": bundle and os.path.abspath(bundle),
         }
         try:
             with console.progress(f"Uploading {path.name}"):
                 target = ["--repository-url", f"{self.url}/", str(path.absolute())]
-                process.run([*twine, *options, *target], env=env)
+                process.run([*twine, *options, *target], cwd=Path("/"), env=env)
         except process.CommandFailed as error:
             if not self._holds(path.name, sha256):
                 reason = error.output.rpartition("ERROR")[2].strip().splitlines()[-2:]
@@ -122,9 +125,18 @@ class Index:
     def stage(self, release: Release) -> None:
         self.change(release.profile, "stage", manifest=release)
 
-    def record_smoke(self, release: Release, depth: str, checks: list[dict[str, Any]]) -> None:
+    def record_smoke(
+        self,
+        release: Release,
+        depth: str,
+        checks: list[dict[str, Any]],
+        gpu: str = "",
+        driver: str = "",
+    ) -> None:
+        """Record a passed smoke test. Name the `gpu` and `driver` if it used a GPU."""
         result = {"depth": depth, "checks": checks}
-        self.change(release.profile, "smoke", release=release.id, result=result)
+        device = {"gpu": gpu, "driver": driver} if gpu else {}
+        self.change(release.profile, "smoke", release=release.id, result=result, **device)
 
     def record_speed(self, release: Release, model: str, speed: Speed) -> None:
         self.change(release.profile, "speed", release=release.id, model=model, measured=speed)

@@ -228,7 +228,7 @@ def systemd_unit(home: Home, options: Options, reset: bool = False) -> Outcome:
         flags = [*options.flags(), "--reset"]
     else:
         flags = daemon.with_last_restrictions(home, options).flags()
-    argv = [sys.executable, "-m", "sparkwheels", "index.serve", *flags]
+    argv = [sys.executable, "-P", "-m", "sparkwheels", "index.serve", *flags]
     lines = [
         "[Unit]",
         "Description=sparkwheels index",
