@@ -15,6 +15,7 @@ from sparkindex import names, responses
 from sparkindex.api import CHANGES, Api
 from sparkindex.disk import NO_ROOM
 from sparkindex.errors import Locked, NotAllowed, Refused
+from sparkindex.instructions import CONSTRAINTS
 from sparkindex.pages import Pages
 from sparkindex.settings import API_VERSION, USER, Settings
 from sparkindex.store import Store
@@ -63,6 +64,7 @@ def _routes(pages: Pages, api: Api) -> list[tuple[str, list[str], Handler]]:
         ("GET", listed("simple", f"simple/{project}"), pages.from_pypiserver),
         ("GET", listed("packages", "packages/", f"{project}/json"), pages.from_pypiserver),
         ("GET", listed("packages/<filename>"), pages.package),
+        ("GET", listed(CONSTRAINTS), pages.constraints),
         ("GET", listed("Dockerfile"), pages.dockerfile),
         ("GET", [f"{release}/requirements.txt"], pages.requirements),
         ("GET", [f"{release}/manifest.json"], api.store.manifest),

@@ -8,6 +8,7 @@ from sparkindex.names import METAPACKAGE, parse_filename
 from sparkindex.pythons import pythons
 from sparkindex.state import Manifest
 
+CONSTRAINTS = "constraints.txt"
 VENV = "~/spark-venv"
 CUDA_HOME_PROJECT = "sparkwheels-cuda-home"
 CUDA_HOME_LINE = f"export CUDA_HOME=$({CUDA_HOME_PROJECT})"
@@ -36,11 +37,11 @@ def trusted_host(url: str) -> str | None:
 
 def pip_line(url: str, requirement: str = METAPACKAGE) -> str:
     trust = ["--trusted-host", host] if (host := trusted_host(url)) else []
-    return shlex.join(["pip", "install", "-U", "--index-url", url, *trust, requirement])
+    return shlex.join(["pip", "install", "-U", *_index_flags(url), *trust, requirement])
 
 
 def uv_line(url: str, requirement: str = METAPACKAGE) -> str:
-    return shlex.join(["uv", "pip", "install", "-U", "--index-url", url, requirement])
+    return shlex.join(["uv", "pip", "install", "-U", *_index_flags(url), requirement])
 
 
 def pip_recipe(manifest: Manifest | None, url: str, requirement: str = METAPACKAGE) -> list[str]:
@@ -65,6 +66,11 @@ def exact_requirement(metapackage_filename: str) -> str:
     """Return the requirement that selects exactly this metapackage."""
     _, version = parse_filename(metapackage_filename)
     return f"{METAPACKAGE}=={version}"
+
+
+def _index_flags(url: str) -> list[str]:
+    # Without the constraints, pip would keep a later release that came from another profile.
+    return ["--index-url", url, "-c", f"{url.removesuffix('simple/')}{CONSTRAINTS}"]
 
 
 def _recipe(manifest: Manifest | None, create: str, install: str) -> list[str]:

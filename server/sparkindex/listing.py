@@ -23,6 +23,7 @@ class Listing:
         else:
             raise Missing(f"profile {profile} has no release {release}")
         self.profile = profile
+        self.releases = shown  # Each one's metapackage, by its id.
         self.yanked = state["yanked"]
         self._store = store
         self._records: dict[str, list[FileRecord]] = {}

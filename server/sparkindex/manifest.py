@@ -1,5 +1,6 @@
 """Validate a release's manifest, and derive its requirements."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from packaging.markers import Marker
@@ -80,12 +81,29 @@ def requirements_txt(manifest: Manifest, metapackage: FileRecord) -> str:
     return "\n".join([f"# {title(manifest)}", *lines, ""])
 
 
+def constraints_txt(releases: Mapping[str, Manifest | None]) -> str:
+    """Return constraints that hold a host to one of these releases, whichever is for its CPU.
+
+    Each release is given under its metapackage's file name. `-U` alone keeps any higher version
+    that a host has, and `==1.0` is satisfied by another profile's `1.0+sm121a.KEY`.
+    """
+    lines = []
+    for metapackage, manifest in sorted(releases.items()):
+        cpu = metapackage.removesuffix(".whl").rpartition("-linux_")[2]
+        on_cpu = f'platform_machine == "{cpu}"'
+        lines.append(f"{names.METAPACKAGE}=={names.parse_filename(metapackage)[1]} ; {on_cpu}")
+        for pin in locked_dependencies(manifest) if manifest else []:
+            marker = f"({pin['marker']}) and {on_cpu}" if pin.get("marker") else on_cpu
+            lines.append(_requirement(pin | {"marker": marker}, "==="))
+    return "\n".join([*lines, ""])
+
+
 def title(manifest: Manifest) -> str:
     return f"Release {manifest['id']} of profile {manifest['profile']}, for {manifest['cpu']}"
 
 
-def _requirement(pin: dict[str, Any]) -> str:
-    exact = f"{names.project_name(pin['name'])}=={Version(pin['version'])}"
+def _requirement(pin: dict[str, Any], operator: str = "==") -> str:
+    exact = f"{names.project_name(pin['name'])}{operator}{Version(pin['version'])}"
     if not pin.get("marker"):
         return exact
     return f"{exact} ; {names.require_valid(str(Marker(pin['marker'])), r'[ -~]+', 'marker')}"

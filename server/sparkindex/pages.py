@@ -8,7 +8,7 @@ from pypiserver.bottle_wrapper import request, response
 
 from sparkindex import damage, dockerfile, listing, names, receive, responses, simple, status_page
 from sparkindex.errors import Missing, Refused
-from sparkindex.manifest import requirements_txt
+from sparkindex.manifest import constraints_txt, requirements_txt
 from sparkindex.pypiserver_backend import Pypiserver
 from sparkindex.settings import API_VERSION, Settings
 from sparkindex.state import FileRecord, live
@@ -80,6 +80,11 @@ class Pages:
         manifest = self._store.manifest(profile, release)
         text = requirements_txt(manifest, self._metapackage(profile, release))
         return responses.page(text, responses.TEXT)
+
+    def constraints(self, profile: str, release: str | None = None) -> object:
+        shown = listing.current(self._store, profile, release).releases
+        manifests = {shown[each]: self._store.readable_manifest(profile, each) for each in shown}
+        return responses.page(constraints_txt(manifests), responses.TEXT)
 
     def dockerfile(self, profile: str, release: str | None = None) -> object:
         """Serve a release's Dockerfile. A profile's is that of its live release for `?cpu=`."""

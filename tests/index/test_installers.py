@@ -1,12 +1,14 @@
 """Real pip, uv and twine against a real server."""
 
 import os
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from index.index_support import Host, client_of, get, listed, make_wheel, post, publish
+from sparkindex.instructions import pip_line, simple_url, uv_line
 from sparkindex.store import Store
 from sparkwheels.index import daemon, find_release
 from sparkwheels.util.files import sha256
@@ -46,6 +48,23 @@ def test_a_host_follows_a_to_b_and_back(home, server, name, public, host, tmp_pa
         assert upgrade() == {ours: "1+sm121a.aaa", other: "2"}
         index.rollback("demo", b.cpu)
         assert upgrade() == {ours: "1+sm121a.fff", other: "1"}
+
+
+def test_the_printed_line_brings_a_host_from_another_profile(index, name, host, tmp_path):
+    """The other profile's release is later, and has its own build of what this one locks."""
+    public = make_wheel(tmp_path, f"{name}lib", "1")
+    first = publish(index, name, [make_wheel(tmp_path, name, "1+k.a")], [public])
+    index.mirror(first, [public])
+    later = [make_wheel(tmp_path, name, "1+k.b"), make_wheel(tmp_path, f"{name}lib", "1+k.c")]
+    publish(index, f"{name}z", later)
+
+    def follow(profile):
+        line = {"pip": pip_line, "uv": uv_line}[host.installer](simple_url(index.url, profile))
+        host.install(*shlex.split(line.partition(" install ")[2]))
+        return host.installed()
+
+    assert follow(f"{name}z") == {name: "1+k.b", f"{name}lib": "1+k.c"}
+    assert follow(name) == {name: "1+k.a", f"{name}lib": "1"}
 
 
 def test_a_mirrored_release_installs_by_hash_with_no_upstream(

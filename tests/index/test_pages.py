@@ -10,6 +10,7 @@ import requests
 
 from index.index_support import JSON, UPSTREAM, get, listed, make_wheel, post, publish
 from sparkindex import simple
+from sparkindex.instructions import pip_line
 from sparkwheels.sources.upstream import is_ours
 from sparkwheels.util.files import sha256
 
@@ -196,7 +197,7 @@ def test_the_page_for_people_shows_releases_with_text_as_text(index, name, tmp_p
     index.yank(name, new.wheels[0].filename, MARKUP, undo=False)
     page = Page(get(index, f"{name}/").text)
     assert [each["id"] for each in page.all("details")] == [new.id, old.id]
-    assert f"pip install -U --index-url {index.url}/{name}/simple/ sparkwheels-stack" in page.text
+    assert pip_line(f"{index.url}/{name}/simple/") in page.text
     assert page.text.count(MARKUP) == 4 and not page.all("script")
     for link in page.all("a"):
         assert requests.get(urljoin(f"{index.url}/{name}/", link["href"])).ok
