@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sparkwheels import engines, index
+from sparkwheels import index
 from sparkwheels.core.home import Home
-from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.core.release import Release
 from sparkwheels.deploy.caches.model_cache import return_to_owner
 from sparkwheels.deploy.containers.launch import LaunchOptions
@@ -14,10 +13,7 @@ from sparkwheels.deploy.hosts.host import LOCALHOST, Host
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.deploy.shipping.ship import ship
-from sparkwheels.engines import container
-from sparkwheels.image import naming
-from sparkwheels.image.mods import add_mods
-from sparkwheels.profile.defaults import SHIPPED_DEFAULT, default_profile
+from sparkwheels.profile.defaults import default_profile
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.check import Question
 from sparkwheels.serving.downloads.distribute import (
@@ -31,8 +27,8 @@ from sparkwheels.serving.running.servers import Server
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure, raise_all
 from sparkwheels.workflows.models.check_model import check_model
+from sparkwheels.workflows.models.server_image import release_image, with_mods
 from sparkwheels.workflows.project import Project
-from sparkwheels.workflows.releases.images import build_image, usual_tags
 
 
 @dataclass(frozen=True)
@@ -64,8 +60,8 @@ def serve_model(home: Home, request: ServeRequest) -> tuple[Server, str]:
         release = index.find_release(home, project.name, project.cpu, request.release)
         if request.check:
             _check(project, release, spec)
-        image = _release_image(project, release)
-    image = _with_mods(home, spec, image, options.engine)
+        image = release_image(project, release)
+    image = with_mods(home, spec, image, options.engine)
     _ship(image, options)
     models = download(home, spec, options.hosts, options.engine, image)
 
@@ -143,24 +139,6 @@ def _check(project: Project, release: Release, spec: ModelSpec) -> None:
     if missing := [kernel for kernel in verdict.kernels if kernel.status == "missing"]:
         wait = console.duration(sum(kernel.wait_seconds or 0 for kernel in missing))
         console.warn(f"{len(missing)} kernels will be compiled at first use, in about {wait}")
-
-
-def _release_image(project: Project, release: Release) -> str:
-    """Return the tag of a release's image, which is built if this machine lacks it."""
-    tag = naming.tag(release.profile, release.id)
-    if not container.inspect(engines.container_program(project.engine_choice), tag):
-        console.say(f"Building the image of release {release.id}. Later starts reuse it.")
-        build_image(project, release, usual_tags(project, release, project.name == SHIPPED_DEFAULT))
-    return tag
-
-
-def _with_mods(home: Home, spec: ModelSpec, image: str, engine: str) -> str:
-    if not spec.mods:
-        return image
-    program = engines.container_program(engine)
-    if not container.inspect(program, image):
-        raise Failure(f"{program} has no image {image}", "Mods are applied on this machine.")
-    return add_mods(home, program, parse_cpu(), image, [m.folder for m in spec.mods if m.folder])
 
 
 def _ship(image: str, options: LaunchOptions) -> None:

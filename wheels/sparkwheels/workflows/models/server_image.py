@@ -1,0 +1,34 @@
+"""Find or make the image that a server runs: a release's, with the recipe's mods on top."""
+
+from sparkwheels import engines
+from sparkwheels.core.home import Home
+from sparkwheels.core.platforms import parse_cpu
+from sparkwheels.core.release import Release
+from sparkwheels.engines import container
+from sparkwheels.image import naming
+from sparkwheels.image.mods import add_mods
+from sparkwheels.profile.defaults import SHIPPED_DEFAULT
+from sparkwheels.serving.model_recipes.resolve import ModelSpec
+from sparkwheels.util import console
+from sparkwheels.util.errors import Failure
+from sparkwheels.workflows.project import Project
+from sparkwheels.workflows.releases.images import build_image, usual_tags
+
+
+def release_image(project: Project, release: Release) -> str:
+    """Return the tag of a release's image, which is built if this machine lacks it."""
+    tag = naming.tag(release.profile, release.id)
+    if not container.inspect(engines.container_program(project.engine_choice), tag):
+        console.say(f"Building the image of release {release.id}. Later starts reuse it.")
+        build_image(project, release, usual_tags(project, release, project.name == SHIPPED_DEFAULT))
+    return tag
+
+
+def with_mods(home: Home, spec: ModelSpec, image: str, engine: str) -> str:
+    """Return the tag of `image` with the recipe's mods applied."""
+    if not spec.mods:
+        return image
+    program = engines.container_program(engine)
+    if not container.inspect(program, image):
+        raise Failure(f"{program} has no image {image}", "Mods are applied on this machine.")
+    return add_mods(home, program, parse_cpu(), image, [m.folder for m in spec.mods if m.folder])
