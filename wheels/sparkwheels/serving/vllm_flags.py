@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -36,9 +37,24 @@ _ALIASES = {
     "-r": "--node-rank",
     "-asc": HEAD_ONLY,
     "-sc": "--speculative-config",
+    "-cc": "--compilation-config",
+    "-dpa": "--data-parallel-address",
     "--device-memory-utilization": MEMORY_SHARE,
 }
-_LONG_FLAGS = (*SIZES, *BACKENDS, MEMORY_SHARE, *PER_NODE, HEAD_ONLY, CONFIG_FILE)
+# The flags that we look for, and so must know when they are abbreviated. A flag whose name is the
+# start of one of these has to be listed too, or it would be taken for an abbreviation.
+_LONG_FLAGS = (
+    *(*SIZES, *BACKENDS, MEMORY_SHARE, *PER_NODE, HEAD_ONLY, CONFIG_FILE),
+    *("--host", "--port", "--api-key", "--grpc", "--grpc-port", "--data-parallel-address"),
+    *("--kv-events-config", "--ec-events-config", "--otlp-traces-endpoint"),
+    *("--model", "--revision", "--code-revision", "--tokenizer", "--tokenizer-revision"),
+    *("--hf-config-path", "--generation-config", "--speculative-config", "--spec-model"),
+    *("--lora-modules", "--default-mm-loras", "--load-format", "--download-dir", "--hf-token"),
+    *("--trust-remote-code", "--middleware", "--logits-processors", "--model-class-overrides"),
+    *("--reasoning-parser", "--reasoning-parser-plugin", "--tool-parser-plugin", "--tool-server"),
+    *("--io-processor-plugin", "--worker-cls", "--worker-extension-cls", "--scheduler-cls"),
+    *("--logging-config", "--log-config-file", "--chat-template"),
+)
 
 
 def is_serve(command: Sequence[str]) -> bool:
@@ -69,6 +85,22 @@ def value_of(words: Sequence[str], name: str) -> str | None:
         if flag_name(word) == name:
             value = word.partition("=")[2] if "=" in word else following
     return value
+
+
+def grouped(words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Split words at each flag. Return its full name, less any `.field`, and its words."""
+    groups: list[tuple[str, list[str]]] = []
+    for word in words:
+        if not groups or re.match(r"--?[A-Za-z]", word):
+            groups.append((flag_name(word).partition(".")[0], []))
+        groups[-1][1].append(word)
+    return groups
+
+
+def values_in(group: Sequence[str]) -> list[str]:
+    """Return the values among one flag's words, be they joined to it by `=` or not."""
+    _, equals, value = group[0].partition("=")
+    return [value, *group[1:]] if equals else list(group[1:])
 
 
 def whole_number(words: Sequence[str], name: str, default: int) -> int:

@@ -5,6 +5,7 @@ when it is first used, and stays there until it is updated.
 """
 
 import json
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Literal, Self
 
 from pydantic import ValidationError, model_validator
 
+from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving.model_recipes.model_recipe import SUFFIXES
@@ -65,7 +67,10 @@ class Collection:
         for path in sorted(folder.rglob("*")):
             name = path.relative_to(folder).with_suffix("").as_posix()
             is_hidden = any(part.startswith(".") for part in name.split("/"))
-            if path.suffix.lower() in SUFFIXES and not is_hidden and not name.startswith("mods/"):
+            if is_hidden or name.startswith("mods/") or path.suffix.lower() not in SUFFIXES:
+                continue
+            # In someone else's repository, a link could lead to any file of the user's.
+            if not self.commit or Path(os.path.realpath(path)).is_relative_to(self.root):
                 found[name] = path
         return found
 
@@ -102,6 +107,16 @@ def find_recipe(name: str, collections: list[Collection]) -> tuple[Collection, P
         if matches:
             return collection, recipes[matches[0]]
     return None
+
+
+def checkout_holding(home: Home, path: Path) -> Path | None:
+    """Return the checkout of a git collection in which `path` lies, without following links."""
+    checkouts = _checkouts(home)
+    return next((folder for folder in (path, *path.parents) if folder.parent == checkouts), None)
+
+
+def _checkouts(home: Home) -> Path:
+    return (home.cache / "collections").resolve()
 
 
 def _read_settings(path: Path) -> CollectionSettings:
@@ -142,7 +157,7 @@ def _check_out(
             text = json.dumps(CollectionLock(collections=locked).model_dump(), indent=2)
             files.write_text(lock_path, text + "\n")
         pin = locked[name].pin
-        tree = workspace.home.cache / "collections" / pin.commit
+        tree = _checkouts(workspace.home) / pin.commit
         if not tree.exists():
             vault.lay_out(pin, tree)
     return Collection(name, tree, pin.commit)

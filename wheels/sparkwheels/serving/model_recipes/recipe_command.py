@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from sparkwheels.serving import vllm_flags
@@ -15,7 +16,7 @@ from sparkwheels.serving.model_recipes.model_recipe import (
 )
 from sparkwheels.util.errors import BadInput, suggest
 
-# These have flags of other names. Any other setting becomes the flag of its own name.
+# Settings whose flag has another name. Any other setting becomes the flag of the same name.
 SIZE_SETTINGS = {
     "tensor_parallel": "--tensor-parallel-size",
     "pipeline_parallel": "--pipeline-parallel-size",
@@ -27,6 +28,7 @@ COMMON_SETTINGS = (
     *("port", "host", "gpu_memory_utilization", "max_model_len", "served_model_name"),
 )
 MAX_NESTING = 10
+EXPANSION_LIMIT = 5 * MAX_CHARACTERS
 
 _PLACEHOLDER = r"\{(?P<key>[A-Za-z_][\w-]*)\}"
 _SHELL_TOKEN = re.compile(
@@ -40,8 +42,11 @@ _SHELL_TOKEN = re.compile(
       | (?P<plain>[^'"\\\n;|&<>()\#]+|.)""",
     re.VERBOSE | re.DOTALL,
 )
-_EXPANSION = re.compile(
-    rf"\\.|`|\$\(|\$(?P<bare>{VARIABLE_NAME})|\$\{{(?P<braced>[^}}]*)\}}", re.DOTALL
+# Any `${` that is not a plain `${NAME}` matches the last choice, and is refused at once.
+_SHELL_EXPANSION = re.compile(
+    rf"\\.|`|\$\(|\$(?P<bare>{VARIABLE_NAME})|\$\{{(?P<braced>{VARIABLE_NAME})\}}"
+    r"|\$\{[^}]{0,40}\}?",
+    re.DOTALL,
 )
 _NO_SHELL = "sparkwheels runs `vllm serve` without a shell. Put other steps into a mod."
 
@@ -53,18 +58,88 @@ class RecipeCommand:
     unused_defaults: list[str]
 
 
-class _Verbatim:
-    """Keeps values whole while the text around them is split: a marker stands in for each."""
+class _Expansion:
+    """Puts values into text, and refuses a recipe whose text grows without bound.
+
+    A value that must stay one word is replaced by a marker while the text is split.
+    """
 
     def __init__(self) -> None:
-        self._values: list[str] = []
+        self._protected: list[str] = []
+        self._characters_left = EXPANSION_LIMIT
 
-    def marker(self, value: str) -> str:
-        self._values.append(value)
-        return f"\0{len(self._values) - 1}\0"
+    def substitute(self, pattern: str, replace: Callable[[re.Match[str]], str], text: str) -> str:
+        """Like `re.sub`, but all replacements in one recipe share a limit."""
+
+        def counted(match: re.Match[str]) -> str:
+            replacement = replace(match)
+            self._characters_left -= len(replacement)
+            if self._characters_left < 0:
+                raise BadInput(
+                    f"its placeholders and variables expand to over {EXPANSION_LIMIT:,} characters",
+                    "Look for a value that repeats another many times.",
+                )
+            return replacement
+
+        return re.sub(pattern, counted, text)
+
+    def protect(self, value: str) -> str:
+        self._protected.append(value)
+        return f"\0{len(self._protected) - 1}\0"
 
     def restore(self, word: str) -> str:
-        return re.sub(r"\0(\d+)\0", lambda match: self._values[int(match[1])], word)
+        return self.substitute(r"\0(\d+)\0", lambda match: self._protected[int(match[1])], word)
+
+
+class _Placeholders:
+    """Fills in `{name}` from a recipe's values, and records which were used."""
+
+    def __init__(self, values: Mapping[str, Setting], expansion: _Expansion) -> None:
+        self._values, self._expansion = values, expansion
+        self._filled: dict[str, str] = {}
+        self.used: set[str] = set()
+
+    def fill(self, command: str, version: int) -> str:
+        """Replace placeholders by the brace rules of the recipe's version.
+
+        Version 1 follows `str.format`. In version 2 other braces are literal, so plain JSON works,
+        unless the command has `{{` somewhere: then doubled braces become single ones there too.
+        """
+        doubled = r"\{\{|\}\}|" if version == 1 or "{{" in command else ""
+
+        def replace(match: re.Match[str]) -> str:
+            key = setting_name(match["key"] or "")
+            if key in self._values:
+                self.used.add(key)
+                return str(self._values[key]) if version == 1 else self.value(key)
+            if match[0] in ("{{", "}}"):
+                return match[0][0]
+            if version == 1 and key:
+                hint = f"Add it to `defaults`, or pass --set {key}=VALUE."
+                raise BadInput(f"the command's {match[0]} has no value", hint)
+            if version == 1:
+                line = command.count("\n", 0, match.start()) + 1
+                hint = "In version 1, write {{ and }} for the braces of JSON."
+                raise BadInput(f"line {line} of the command has a single {match[0]}", hint)
+            return match[0]
+
+        return self._expansion.substitute(rf"{doubled}{_PLACEHOLDER}|[{{}}]", replace, command)
+
+    def value(self, key: str, depth: int = 0) -> str:
+        """Return a version 2 value, with the placeholders that it holds filled in."""
+        if depth > MAX_NESTING:
+            message = "values in `defaults` refer to one another in a circle"
+            raise BadInput(message, "Break the circle.")
+
+        def replace(match: re.Match[str]) -> str:
+            inner = setting_name(match["key"])
+            return self.value(inner, depth + 1) if inner in self._values else match[0]
+
+        if key not in self._filled:
+            self.used.add(key)
+            text = str(self._values[key])
+            self._filled[key] = self._expansion.substitute(_PLACEHOLDER, replace, text)
+        return self._filled[key]
 
 
 def render_command(
@@ -74,114 +149,50 @@ def render_command(
 
     `variables` are those that the command may use besides the recipe's own.
     """
-    verbatim = _Verbatim()
+    expansion = _Expansion()
     values = dict(recipe.defaults)
-    if "\0" in "".join(map(str, [recipe.command, *values.values(), *recipe.env.values()])):
-        raise BadInput("it holds a NUL character", "Is it the right file?")
-    values.setdefault("model", verbatim.marker(recipe.model))
-    values |= {key: verbatim.marker(value) for key, value in overrides.items()}
-    used: set[str] = set()
+    values.setdefault("model", expansion.protect(recipe.model))
+    values |= {key: expansion.protect(value) for key, value in overrides.items()}
+    placeholders = _Placeholders(values, expansion)
     env = dict(recipe.env)
     if recipe.command:
-        text = _fill(recipe.command, values, recipe.version, used)
-        words = _serve_words(text, env, variables, verbatim)
-        for key in [key for key in overrides if key not in used]:
+        text = placeholders.fill(recipe.command, recipe.version)
+        words = _serve_words(text, ChainMap(env, dict(variables)), expansion)
+        for key in [key for key in overrides if key not in placeholders.used]:
             if key not in COMMON_SETTINGS:
-                known = {*used, *COMMON_SETTINGS}
+                known = {*placeholders.used, *COMMON_SETTINGS}
                 hint = f"{suggest(key, known)} Any flag of vLLM can follow `--`."
                 raise BadInput(f"--set {key}: the command has no such setting", hint)
-            words += _as_flag(key, overrides[key])
+            words += as_flag(key, overrides[key])
     else:
-        words = [str(values.pop("model"))]
-        for key, value in values.items():
-            if isinstance(value, str):
-                value = verbatim.restore(_fill_value(value, values, used))
-            words += _as_flag(key, value)
-        used.update(values)
-    return RecipeCommand(
-        [verbatim.restore(word) for word in words],
-        {key: verbatim.restore(value) for key, value in env.items()},
-        [key for key in recipe.defaults if key not in {*used, *overrides}],
-    )
+        filled = {key: expansion.restore(placeholders.value(key)) for key in values}
+        words = [filled.pop("model")]
+        for key, value in filled.items():
+            words += as_flag(key, value)
+    used = {*placeholders.used, *overrides}
+    unused = [key for key in recipe.defaults if key not in used]
+    return RecipeCommand([expansion.restore(word) for word in words], env, unused)
 
 
-def _as_flag(key: str, value: Setting) -> list[str]:
+def as_flag(key: str, value: str) -> list[str]:
     flag = SIZE_SETTINGS.get(key) or "--" + key.replace("_", "-")
-    match str(value).lower():
+    match value.lower():
         case "true":
             return [flag]
         case "false":
             return ["--no-" + flag.removeprefix("--")]
         case text if text.startswith("-"):
             return [f"{flag}={value}"]
-    return [flag, str(value)]
+    return [flag, value]
 
 
-def _fill(command: str, values: Mapping[str, Setting], version: int, used: set[str]) -> str:
-    """Replace placeholders by the brace rules of the recipe's version, and add them to `used`.
-
-    Version 1 follows `str.format`. In version 2 other braces are literal, so plain JSON works,
-    unless the command has `{{` somewhere: then doubled braces become single ones there too.
-    """
-    doubled = r"\{\{|\}\}|" if version == 1 or "{{" in command else ""
-
-    def replace(match: re.Match[str]) -> str:
-        key = setting_name(match["key"] or "")
-        if key in values:
-            used.add(key)
-            value = str(values[key])
-            return value if version == 1 else _fill_value(value, values, used)
-        if match[0] in ("{{", "}}"):
-            return match[0][0]
-        if version == 1 and key:
-            hint = f"Add it to `defaults`, or pass --set {key}=VALUE."
-            raise BadInput(f"the command's {match[0]} has no value", hint)
-        if version == 1:
-            line = command.count("\n", 0, match.start()) + 1
-            hint = "In version 1, write {{ and }} for the braces of JSON."
-            raise BadInput(f"line {line} of the command has a single {match[0]}", hint)
-        return match[0]
-
-    return _substitute(rf"{doubled}{_PLACEHOLDER}|[{{}}]", replace, command)
-
-
-def _fill_value(value: str, values: Mapping[str, Setting], used: set[str]) -> str:
-    """Replace the placeholders that a version 2 value may itself hold."""
-
-    def replace(match: re.Match[str]) -> str:
-        key = setting_name(match["key"])
-        used.add(key)
-        return str(values.get(key, match[0]))
-
-    for _ in range(MAX_NESTING):
-        if not any(setting_name(key) in values for key in re.findall(_PLACEHOLDER, value)):
-            return value
-        value = _substitute(_PLACEHOLDER, replace, value)
-    raise BadInput("values in `defaults` refer to one another in a circle", "Break the circle.")
-
-
-def _substitute(pattern: str, replace: Callable[[re.Match[str]], str], text: str) -> str:
-    """Like `re.sub`, but stop as soon as the result has grown unreasonably."""
-    length = len(text)
-
-    def counted(match: re.Match[str]) -> str:
-        nonlocal length
-        replacement = replace(match)
-        length += len(replacement) - len(match[0])
-        if length > MAX_CHARACTERS:
-            raise BadInput(f"its placeholders expand to over {MAX_CHARACTERS:,} characters")
-        return replacement
-
-    return re.sub(pattern, counted, text)
-
-
-def _serve_words(
-    text: str, env: dict[str, str], variables: Mapping[str, str], verbatim: _Verbatim
-) -> list[str]:
+def _serve_words(text: str, env: MutableMapping[str, str], expansion: _Expansion) -> list[str]:
     """Return the words after `vllm serve`. Variables assigned before it are added to `env`."""
+    if len(text) > MAX_CHARACTERS:
+        raise BadInput(f"its placeholders expand to over {MAX_CHARACTERS:,} characters")
     command: list[str] = []
     for statement in _statements(text):
-        words = _split(statement, {**variables, **env}, verbatim)
+        words = _split(statement, env, expansion)
         if command and words and words[0].startswith("-"):  # The line above lacks its backslash.
             command += words
             continue
@@ -189,9 +200,9 @@ def _serve_words(
             del words[0]
         while words and re.match(f"{VARIABLE_NAME}=", words[0]):
             name, _, value = words.pop(0).partition("=")
-            env[name] = verbatim.restore(value)
+            env[name] = expansion.restore(value)
         if words and (command or not vllm_flags.is_serve(words)):
-            program = verbatim.restore(" ".join(words[:3]))
+            program = expansion.restore(" ".join(words[:3]))
             raise BadInput(f"its command runs `{program}`, not just `vllm serve`", _NO_SHELL)
         command += words
     if not command:
@@ -213,7 +224,7 @@ def _statements(text: str) -> list[list[re.Match[str]]]:
 
 
 def _split(
-    statement: list[re.Match[str]], variables: Mapping[str, str], verbatim: _Verbatim
+    statement: list[re.Match[str]], variables: Mapping[str, str], expansion: _Expansion
 ) -> list[str]:
     """Split one statement into words, with `$NAME` replaced. This host's variables are not read."""
 
@@ -223,12 +234,12 @@ def _split(
         name = match["bare"] or match["braced"]
         if name not in variables:
             raise BadInput(f"its command needs a shell for `{match[0]}`", _NO_SHELL)
-        return verbatim.marker(variables[name])
+        return expansion.protect(variables[name])
 
     text = ""
     for token in statement:
         if token["quoted"] or token["plain"]:
-            text += _EXPANSION.sub(expand, token[0])
+            text += _SHELL_EXPANSION.sub(expand, token[0])
         elif not token["continuation"]:
             text += token[0]
     try:

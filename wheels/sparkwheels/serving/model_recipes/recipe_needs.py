@@ -15,8 +15,9 @@ from sparkwheels.util.errors import BadInput
 VLLM_RUNTIMES = ("", "vllm", "vllm-distributed", "vllm-ray", "eugr-vllm")
 # Words in the name of an image or a build argument that mean a fork. Its profile has that name.
 FORKS = ("mxfp4", "b12x")
+MERGED_FORKS = ("b12x",)  # vLLM itself now has their back ends, so the recipe's flags decide.
 COMMUNITY_IMAGES = ("vllm-node", "vllm-node-tf5")
-# The last part of the name of other images that hold vLLM as it was released.
+# Other images that hold an unmodified vLLM, by the last part of their name.
 STOCK_IMAGE = r"(vllm|vllm-openai|(dgx-)?spark-vllm|dgx-vllm-eugr(-nightly)?)(-tf5)?"
 # These asked for transformers 5, which every profile has.
 OBSOLETE_BUILD_ARGS = ("--tf5", "--pre-tf", "--pre-transformers")
@@ -47,6 +48,9 @@ def choose_profile(
 
     needs = f"the {fork} fork of vLLM" if fork else f"the image {recipe.container}"
     matching = _profile_for(workspace, fork or image, recipe)
+    if fork in MERGED_FORKS and not matching:
+        notes.append(f"our own build of vLLM, which has {fork}'s back ends, replaces that fork")
+        return chosen or None
     if chosen and chosen != matching:
         notes.append(f"the recipe is for {needs}, and profile {chosen} takes its place")
     elif not matching:

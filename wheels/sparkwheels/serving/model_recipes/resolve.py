@@ -6,50 +6,45 @@ This needs no release, image, GPU or weights, and contacts no node.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
 
 from sparkwheels.image.naming import WORKSPACE_DIR
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipes import recipe_needs
-from sparkwheels.serving.model_recipes.model_recipe import (
-    SUFFIXES,
-    ModelRecipe,
-    parse_recipe,
-    setting_name,
-)
-from sparkwheels.serving.model_recipes.recipe_collections import find_recipe, open_collections
-from sparkwheels.serving.model_recipes.recipe_command import SIZE_SETTINGS, render_command
-from sparkwheels.sources import Vault, redact_url
-from sparkwheels.util import files, paths
-from sparkwheels.util.errors import BadInput, about, suggest
-
-HUB_ID = r"\w[\w.-]*/\w[\w.-]*"
-
-
-@dataclass(frozen=True)
-class Mod:
-    name: str  # As the recipe wrote it.
-    folder: Path | None  # None if it was not found.
+from sparkwheels.serving.model_recipes import find_mods, model_sources, permissions, recipe_needs
+from sparkwheels.serving.model_recipes.find_mods import Mod
+from sparkwheels.serving.model_recipes.model_recipe import ModelRecipe, setting_name
+from sparkwheels.serving.model_recipes.model_sources import ModelSource
+from sparkwheels.serving.model_recipes.origin import find_model
+from sparkwheels.serving.model_recipes.origin import read_recipe as read_recipe
+from sparkwheels.serving.model_recipes.recipe_command import SIZE_SETTINGS, as_flag, render_command
+from sparkwheels.serving.model_recipes.volumes import Volume, recipe_volumes, users_volumes
+from sparkwheels.util.errors import BadInput, about
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     """All that is needed to check, download or serve one model."""
 
-    name: str  # The recipe's, or the last part of the model's.
-    model: str  # A Hub id, or a directory's absolute path.
-    flags: tuple[str, ...]  # The words after `vllm serve MODEL`, without those for one node.
+    name: str  # The recipe's name, or the last part of the model's.
+    sources: tuple[ModelSource, ...]  # The model, and then any draft, tokenizer and adapters.
+    flags: tuple[str, ...]  # The words after `vllm serve MODEL` that all nodes share.
     env: dict[str, str]
     nodes: int
     profile: str | None  # The profile that was chosen or that the recipe needs. None: any.
     mods: tuple[Mod, ...]
+    volumes: tuple[Volume, ...]  # The recipe's.
+    runs_code: tuple[str, ...]  # The recipe's mods, flags and variables that can run code.
     notes: tuple[str, ...]  # What was changed or left unused. The user must be told.
 
     @property
+    def model(self) -> str:
+        """A Hub id, or the absolute path that the model has in its container."""
+        return self.sources[0].name
+
+    @property
     def directory(self) -> Path | None:
-        return Path(self.model) if self.model.startswith("/") else None
+        return self.sources[0].directory
 
     @property
     def revision(self) -> str | None:
@@ -60,13 +55,6 @@ class ModelSpec:
         return ["vllm", "serve", self.model, *self.flags]
 
 
-@dataclass(frozen=True)
-class _Found:
-    recipe: ModelRecipe
-    label: str  # For messages.
-    roots: tuple[Path, ...] = ()  # Where the paths in it may start from, nearest first.
-
-
 def resolve_model(
     workspace: Workspace,
     model: str,
@@ -74,21 +62,26 @@ def resolve_model(
     settings: Sequence[str] = (),
     flags: Sequence[str] = (),
     mods: Sequence[str] = (),
+    skip_mods: Sequence[str] = (),
+    volumes: Sequence[str] = (),
+    trust: bool = False,
     nodes: int | None = None,
     profile: str = "",
     image: str = "",
 ) -> ModelSpec:
     """Resolve a model recipe (a name, file or URL), a Hub id or a directory.
 
-    `settings` are KEY=VALUE, and `flags` and `mods` follow the recipe's own. `nodes` is how many
-    there are; without it, a recipe gets one if it can run on one, and else as many as it is written
-    for. A `profile` or an `image` that the user chose takes the place of the recipe's container.
+    `settings` are KEY=VALUE, and `flags` and `mods` follow the recipe's own. `volumes` are the
+    user's, in which the model may lie. With `trust`, a recipe from a URL may run code.
+
+    `nodes` is how many there are; without it, a recipe gets one if it can run on one, and else as
+    many as it is written for. A `profile` or an `image` takes the place of the recipe's container.
     """
     overrides = _parse_settings(settings)
-    found = _find(workspace, model.strip())
-    recipe = found.recipe
+    set_flags = [word for key, value in overrides.items() for word in as_flag(key, value)]
+    recipe, origin = find_model(workspace, model.strip())
     notes = [f"the recipe's `{key}` is not acted on" for key in recipe.unused_fields]
-    with about(found.label):
+    with about(origin.label):
         recipe_needs.require_vllm(recipe)
         needed = None if image else recipe_needs.choose_profile(workspace, recipe, profile, notes)
         user_sets_size = _sets_size(overrides, flags)
@@ -97,33 +90,51 @@ def resolve_model(
             recipe = recipe_needs.for_one_node(recipe, notes)
         command = render_command(recipe, overrides, {"WORKSPACE_DIR": WORKSPACE_DIR})
         notes += [f"the command does not use the default {key}" for key in command.unused_defaults]
+
         served, words = _take_model(command.words, recipe)
-        words = [*recipe_needs.without_ray(recipe, words, notes), *flags]
+        if served != origin.label:  # A directory that the user gave is served as it is.
+            served, words = model_sources.use_our_cache(served, words)
+        words = recipe_needs.without_ray(recipe, words, notes)
+        words = permissions.drop_reserved_flags(words, overrides, origin.is_users_own, notes)
+        env = permissions.drop_reserved_variables(command.env, origin.is_users_own, notes)
+        mod_names = find_mods.without_skipped(recipe.mods, skip_mods)
+        code = permissions.code_in(words, env, mod_names, set_flags)
+
+        words += flags
         if recipe.revision and not vllm_flags.has_flag(words, "--revision"):
             words += ["--revision", recipe.revision]
+        mounts = recipe_volumes(recipe.volumes, origin, notes)
+        by_user = [source.name for source in model_sources.named_by_flags([*set_flags, *flags])]
+        sources, words = model_sources.locate_sources(
+            served,
+            words,
+            origin,
+            [*users_volumes(volumes), *mounts],
+            [*by_user, *overrides.values()],
+        )
+        if code and origin.is_url and not trust:
+            raise BadInput(
+                f"it runs code in its container, through {', '.join(code):.300}",
+                "Read the recipe. If you trust it and its model, add --trust.",
+            )
         count, words = recipe_needs.count_nodes(recipe, words, nodes, user_sets_size, notes)
         words, memory_note = vllm_flags.limit_memory(words)
         vllm_flags.whole_number(words, "--port", vllm_flags.DEFAULT_PORT)
-        all_mods = [_find_mod(workspace, name, found.roots) for name in recipe.mods]
-        location = _locate_model(served, found.roots)
-    all_mods += [_users_mod(workspace, name) for name in mods]
+        all_mods = [find_mods.recipe_mod(workspace, name, origin) for name in mod_names]
+    all_mods += [find_mods.users_mod(workspace, name) for name in mods]
     notes += [memory_note] if memory_note else []
     return ModelSpec(
-        recipe.name,
-        location,
-        tuple(words),
-        command.env,
-        count,
-        needed,
-        tuple(all_mods),
-        tuple(notes),
+        name=recipe.name,
+        sources=tuple(sources),
+        flags=tuple(words),
+        env=env,
+        nodes=count,
+        profile=needed,
+        mods=tuple(all_mods),
+        volumes=tuple(mounts),
+        runs_code=tuple(code),
+        notes=tuple(dict.fromkeys(notes)),
     )
-
-
-def read_recipe(path: Path) -> ModelRecipe:
-    text = files.read_text(path)
-    with about(str(path)):
-        return parse_recipe(text, path.stem)
 
 
 def _parse_settings(settings: Sequence[str]) -> dict[str, str]:
@@ -141,84 +152,10 @@ def _sets_size(overrides: dict[str, str], flags: Sequence[str]) -> bool:
     return in_settings or vllm_flags.has_flag(flags, *vllm_flags.SIZES)
 
 
-def _find(workspace: Workspace, model: str) -> _Found:
-    if not model:
-        raise BadInput("no model was named", "`sparkwheels models.list` shows the model recipes.")
-    if re.match(r"https?://", model, re.IGNORECASE):
-        return _fetch(workspace, model)
-    path = Path(model).expanduser()
-    if path.is_file():
-        path = path.resolve()
-        # Recipes lie in recipes/, or in a folder of that, and name mods from the root.
-        return _Found(read_recipe(path), str(path), tuple(path.parents[:3]))
-    if path.is_dir():
-        return _bare_model(str(path.resolve()))
-    has_suffix = path.suffix.lower() in SUFFIXES
-    collections = open_collections(workspace)
-    if match := find_recipe(model.removesuffix(path.suffix) if has_suffix else model, collections):
-        collection, path = match
-        return _Found(read_recipe(path), str(path), (path.parent, collection.root))
-    if has_suffix or model.startswith(("/", ".", "~")):
-        raise BadInput(f"there is no file or directory {model}", "Check the path.")
-    if re.fullmatch(HUB_ID, model):
-        return _bare_model(model)
-    names = [name for collection in collections for name in collection.recipes()]
-    hint = f"{suggest(model, names)} A model on the Hub is written ORGANISATION/NAME."
-    raise BadInput(f"there is no model recipe {model!r}", hint)
-
-
-def _bare_model(model: str) -> _Found:
-    return _Found(ModelRecipe(PurePosixPath(model).name, model=model), model)
-
-
-def _fetch(workspace: Workspace, url: str) -> _Found:
-    if page := re.fullmatch(rf"https://(?:huggingface|hf)\.co/({HUB_ID})/?", url):
-        return _bare_model(page[1])
-    # The address of a file's page on GitHub or GitLab is the one that people copy.
-    url = re.sub(r"^(https://github\.com/[^/]+/[^/]+|https://.+/-)/blob/", r"\1/raw/", url)
-    label = redact_url(url)
-    with about(label):
-        answer = Vault(workspace.home, credentials=[url]).web.get(label, "text/plain, */*")
-        name = PurePosixPath(unquote(urlsplit(url).path)).stem
-        return _Found(parse_recipe(files.decode(answer.content, "replace"), name), label)
-
-
 def _take_model(words: list[str], recipe: ModelRecipe) -> tuple[str, list[str]]:
-    """Separate the model from the flags. The command has the last word on which it is."""
+    """Separate the model from the flags. The command's model wins over the `model` field."""
     if words and not words[0].startswith("-"):
         return words[0], words[1:]
     if model := vllm_flags.value_of(words, "--model"):
         return model, vllm_flags.without(words, "--model")
     return recipe.model, [word for word in words if word != recipe.model]
-
-
-def _locate_model(model: str, roots: Sequence[Path]) -> str:
-    if model.startswith(("/", ".", "~")):
-        folders = [root / Path(model).expanduser() for root in (*roots, Path.cwd())]
-        return str(next((path for path in folders if path.is_dir()), folders[0]).resolve())
-    if not re.fullmatch(rf"({HUB_ID}|\w[\w.-]*)(:[\w.-]+)?", model):
-        raise BadInput(f"{model!r} is neither a Hub id nor a directory", "Correct `model`.")
-    return model
-
-
-def _find_mod(workspace: Workspace, name: str, roots: Sequence[Path]) -> Mod:
-    """Look for a mod beside the recipe, and then in every collection."""
-    relative = re.sub(r"^@[^/]+/", "", name.replace("\\", "/"))
-    if paths.escapes(relative):
-        raise BadInput(f"mod {name} lies outside the recipe's folder", "Name it like mods/NAME.")
-
-    def search(places: Sequence[Path]) -> Path | None:
-        folders = [root / prefix / relative for root in places for prefix in ("", "mods")]
-        return next((folder for folder in folders if (folder / "run.sh").is_file()), None)
-
-    folder = search(roots) or search([each.root for each in open_collections(workspace)])
-    return Mod(name, folder)
-
-
-def _users_mod(workspace: Workspace, name: str) -> Mod:
-    folder = Path(name).expanduser()
-    if (folder / "run.sh").is_file():
-        return Mod(name, folder.resolve())
-    if paths.escapes(name) or not (mod := _find_mod(workspace, name, ())).folder:
-        raise BadInput(f"--mod {name}: there is no such folder with a run.sh", "Check the path.")
-    return mod

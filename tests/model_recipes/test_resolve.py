@@ -132,7 +132,6 @@ def test_what_is_not_acted_on_is_named(resolve):
         (VERSION_1, {"nodes": 2, "settings": ["tensor_parallel=4"]}, "needs 4 nodes, and has 2"),
         (VERSION_1, {"settings": ["prot=1"]}, "no such setting"),
         (VERSION_1, {"settings": ["port=80 --evil"]}, "--port is '80 --evil'"),
-        (VERSION_1 + "container: vllm-node-b12x", {}, "b12x fork"),
         (VERSION_1 + "container: example.org/mine:1", {}, "image example.org/mine:1"),
         (VERSION_1 + "runtime: sglang", {}, "server sglang"),
         (VERSION_1 + "mods: [../../.ssh]", {}, "outside"),
@@ -144,10 +143,11 @@ def test_what_is_not_acted_on_is_named(resolve):
         ("command: pip install x && vllm serve a/b", {}, "runs `pip install x`"),
         ("command: vllm serve 'a/b", {}, "never closed"),
         ("model: a/b\ndefaults: {a: '{b}', b: '{a}'}", {}, "circle"),
-        ("model: a/b\ndefaults: {a: '" + "{a}" * 99 + "'}", {}, "expand to over"),
         ("model: a/b\ndefaults: &a {b: *a}", {}, "contains itself"),
         ("model: !!python/object/apply:os.getcwd []", {}, "line 1"),
-        ("model: a/b\nrecipe_version: 3", {}, "recipe_version"),
+        ("model: a/b\nrecipe_version: 3\nengines: 2", {}, "`engines` is no field"),
+        ("model: a/b\nvolumes: [data]", {}, "not SOURCE:DESTINATION"),
+        ("model: a/b\nmods: [mods/a]", {"skip_mods": ["b"]}, "no such mod"),
         ("```yaml\nmodel: a/b\n```", {}, "Markdown fence"),
         ("- a list", {}, "not a model recipe"),
     ],
@@ -157,12 +157,90 @@ def test_refusals_name_the_file_and_the_cause(resolve, text, options, cause):
         resolve(text, **options)
 
 
+def doubling(first, step, count=40):
+    return "\n".join([first, *(step.format(old=n, new=n + 1) for n in range(count))])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("command: A=xx; " + "A=$A$A; " * 70 + "vllm serve a/b", "expand to over"),
+        ("command: vllm serve a/b " + "${" * 90_000, "needs a shell"),
+        (doubling("model: a/b\na0: &a0 [x]", "a{new}: &a{new} [*a{old}, *a{old}]"), "aliases"),
+        (doubling("a0: &a0 {x: 1}", "a{new}: &a{new} {{<<: [*a{old}, *a{old}]}}"), "aliases"),
+        (f"model: &a {'x' * 9000}\nenv: {{{', '.join(f'A{n}: *a' for n in range(99))}}}", "alias"),
+        (doubling("model: a/b\ndefaults:\n a0: x", " a{new}: '" + "{{a{old}}}" * 9 + "'"), "over"),
+        ("model: a/b\nmin_nodes: " + "1:" * 9000 + "1", "digits"),
+        ("model: a/b\nmods: [" + "a," * 999 + "]", "over 100 entries"),
+    ],
+    ids=["variables", "${", "aliases", "merges", "wide", "placeholders", "number", "mods"],
+)
+def test_a_small_recipe_cannot_take_much_time_or_memory(resolve, text, cause):
+    with pytest.raises(BadInput, match=cause):
+        resolve(text)
+
+
+@pytest.mark.parametrize("version", ['"4"', "2.1", "v2", "2026-03-01"])
+def test_any_version_is_read_if_its_fields_are_known(resolve, version):
+    text = f"recipe_version: {version}\nmetadata: {{a: 1}}\ncommand: vllm serve a/b -x {{}}"
+    assert resolve(text).flags[:2] == ("-x", "{}")
+
+
+def test_a_mod_can_be_skipped_by_its_name_or_the_last_part_of_it(resolve):
+    spec = resolve("model: a/b\nmods: [mods/a, mods/b, '@x/c']", skip_mods=["mods/a/", "c"])
+    assert [mod.name for mod in spec.mods] == ["mods/b"]
+
+
+def test_every_repository_that_the_command_names_is_a_source(resolve, tmp_path):
+    (tmp_path / "adapter").mkdir()
+    spec = resolve(
+        "command: |\n  vllm serve a/b --revision v1 --tokenizer a/words --hf_config_path=a/c\n"
+        """  -sc '{"model": "a/draft", "revision": "v2"}' --generation-config vllm\n"""
+        """  --lora-mod x=a/lora '{"name": "y", "path": "./adapter"}'"""
+    )
+    assert [(s.role, s.repository or s.directory, s.revision) for s in spec.sources] == [
+        ("model", "a/b", "v1"),
+        ("draft", "a/draft", "v2"),
+        ("tokenizer", "a/words", ""),
+        ("config", "a/c", "v1"),
+        ("adapter", "a/lora", ""),
+        ("adapter", tmp_path / "adapter", ""),
+    ]
+    assert f'{{"name": "y", "path": "{tmp_path}/adapter"}}' in spec.flags
+
+
+@pytest.mark.parametrize("cache", ["/cache/huggingface", "/root/.cache/huggingface"])
+def test_a_path_in_a_containers_cache_is_a_model_at_its_revision(resolve, cache):
+    snapshot = "/hub/models--acme--{}/snapshots/" + "a" * 40
+    model, template = snapshot.format("otter"), snapshot.format("chat") + "/a.jinja"
+    spec = resolve(f"command: vllm serve {cache}{model}/ --chat-template {cache}{template}")
+    assert (spec.model, spec.revision, spec.directory) == ("acme/otter", "a" * 40, None)
+    assert spec.flags[1] == f"/root/.cache/huggingface{template}"
+    assert (spec.sources[1].repository, spec.sources[1].revision) == ("acme/chat", "a" * 40)
+
+
+@pytest.mark.parametrize(
+    ("field", "volumes"),
+    [
+        ("volumes: ['~/models:/m:ro']", []),
+        ("executor_config: {volumes: {$HOME/models: /m}}", []),
+        ("", ["~/models:/m"]),
+    ],
+)
+def test_a_model_is_found_through_a_volume(resolve, monkeypatch, tmp_path, field, volumes):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    spec = resolve(f"{field}\ncommand: vllm serve /m/otter", volumes=volumes)
+    assert (spec.model, spec.directory) == ("/m/otter", tmp_path / "models/otter")
+    assert not any("not acted on" in note for note in spec.notes)
+
+
 def test_the_container_selects_the_profile_unless_the_user_does(resolve):
     assert resolve(VERSION_1 + "container: vllm-node-mxfp4").profile == "mxfp4"
     assert resolve(VERSION_1 + "build_args: [--exp-mxfp4]").profile == "mxfp4"
     assert resolve(VERSION_1 + "container: a.io/b/dgx-vllm-eugr-nightly:latest").profile is None
-    spec = resolve(VERSION_1 + "container: vllm-node-b12x", profile="core")
-    assert spec.profile == "core" and "b12x" in spec.notes[0]
+    assert resolve(VERSION_1 + "container: vllm-node-b12x").profile is None
+    spec = resolve(VERSION_1 + "container: vllm-node-mxfp4", profile="core")
+    assert spec.profile == "core" and "mxfp4" in spec.notes[0]
 
 
 def test_a_hub_id_or_a_directory_is_spread_over_all_nodes(here, tmp_path):
