@@ -11,27 +11,56 @@ DIFF = "--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-old\n+new\n"
 
 @pytest.fixture
 def apply(tmp_path):
+    """Run a mod that has a.py, a diff that fits it, and two that do not."""
+
     def apply(script):
-        (tmp_path / "fix").mkdir()
-        (tmp_path / "fix/run.sh").write_text(script)
-        (tmp_path / "fix/a.diff").write_text(DIFF.format("absent.py"))
-        return apply_mods.apply(tmp_path / "fix", tmp_path / "workspace")
+        mod = tmp_path / "fix"
+        mod.mkdir()
+        (mod / "run.sh").write_text(script)
+        (mod / "a.py").write_text("old\n")
+        (mod / ".env").write_text("TOKEN=1")
+        (mod / "good.diff").write_text(DIFF.format("a.py"))
+        (mod / "moved.diff").write_text(DIFF.format("elsewhere/a.py"))
+        (mod / "stale.diff").write_text("--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-older\n+newer\n")
+        return apply_mods.apply(mod, tmp_path / "workspace", {"MODE": "fast"})
 
     need(shutil.which("patch"), "patch")
     return apply
 
 
 @pytest.mark.parametrize(
-    ("script", "notes"),
+    "script",
     [
-        ("patch -t -p1 < a.diff || echo skipping", ["went on after `patch -t -p1` had failed"]),
-        ("git apply a.diff; true", ["went on after `git apply a.diff` had failed"]),
-        ("git apply --check a.diff || patch -t --dry-run < a.diff || true", []),
-        ("sleep 1 &", ["starts a program in the background, which will not run beside the server"]),
+        "patch -f -p1 < stale.diff || echo skipping",
+        "git apply stale.diff; git apply good.diff",
+        "if patch -f --dry-run -p1 -i stale.diff; then patch -p1 -i stale.diff; fi",
+        "cat moved.diff | git apply - || true",
     ],
 )
-def test_what_a_mod_hides_is_told(apply, script, notes):
-    assert apply(script) == [f"mod fix {note}" for note in notes]
+def test_a_mod_that_goes_on_after_a_failed_patch_fails(apply, script):
+    with pytest.raises(SystemExit, match=r"mod fix failed: `.*` did not apply to b/.*a\.py"):
+        apply(script)
+
+
+@pytest.mark.parametrize(
+    ("script", "result"),
+    [
+        ("git apply good.diff; patch -N -p1 < good.diff || git apply good.diff || true", "new"),
+        ("git apply -R --check good.diff || patch -p1 --input=good.diff", "new"),
+        ("git apply moved.diff || git apply good.diff", "new"),
+        ("patch -NRp1 < good.diff || true", "old"),
+    ],
+    ids=["applied already", "asked first", "another form", "reverted already"],
+)
+def test_a_patch_that_is_in_place_is_no_failure(apply, tmp_path, script, result):
+    assert apply(script) == []
+    assert (tmp_path / "workspace/mods/fix/a.py").read_text() == f"{result}\n"
+
+
+def test_a_mod_sees_its_variables_and_leaves_no_dotenv(apply, tmp_path):
+    [note] = apply('[ "$MODE" = fast ] && test -f .env || exit 1; sleep 1 &')
+    assert "starts a program in the background" in note
+    assert not list(tmp_path.glob("workspace/**/.env"))
 
 
 @pytest.mark.parametrize("base_has_packages", [False, True])

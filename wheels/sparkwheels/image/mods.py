@@ -1,38 +1,78 @@
-"""Add a model recipe's mods to an image, as one layer that is made once."""
+"""Add a model recipe's mods to an image, as one layer that later starts reuse."""
 
+import json
 import os
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu
 from sparkwheels.engines import container, layers
+from sparkwheels.engines.sandbox import StepFailed
 from sparkwheels.image import naming
 from sparkwheels.scripts import SCRIPTS, apply_mods
+from sparkwheels.sources import redact_url
 from sparkwheels.util import console, files, process
+from sparkwheels.util.frozen import fingerprint
 
 MOUNT = "/run/sparkwheels-mods"
+KEY_LABEL = f"{naming.MODS_LABEL}.key"  # Identifies the mods, whichever image lies under them.
+SECRET_NAME = r"(?i)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$|SECRET_|KEY_ID"
 
 
-def add_mods(home: Home, program: str, cpu: Cpu, image: str, mods: Sequence[Path]) -> str:
-    """Return the tag of `image` with the mods in these folders applied, in order."""
+def add_mods(
+    home: Home,
+    program: str,
+    cpu: Cpu,
+    image: str,
+    mods: Mapping[str, Path] | Sequence[Path],
+    env: Mapping[str, str] = {},
+) -> str:
+    """Return the tag of `image` with the mods applied, in order.
+
+    `mods` are folders, by the names that the recipe gives them. They see `env` without its
+    secrets, and none of it stays in the image.
+    """
+    if not isinstance(mods, Mapping):
+        mods = {folder.name: folder for folder in mods}
     script = SCRIPTS / "apply_mods.py"
-    folders = {f"{MOUNT}/{number}/{mod.name}": mod.resolve() for number, mod in enumerate(mods)}
-    names = ", ".join(mod.name for mod in mods)
-    layer = layers.Layer(
-        f"Applying the mods {names}",
-        ["python3", "-B", f"{MOUNT}/{script.name}", *folders],
-        content=[files.sha256(script), *map(_contents, folders.values())],
-        mounts={f"{MOUNT}/{script.name}": script, **folders},
-        env={"WORKSPACE_DIR": naming.WORKSPACE_DIR},
-        labels={naming.MODS_LABEL: names},
-        workdir=naming.WORKSPACE_DIR,
-    )
-    tag = layers.add_layer(home, program, cpu, image, layer)
+    folders = {f"{MOUNT}/{n}/{mod.name}": mod.resolve() for n, mod in enumerate(mods.values())}
+    names = ", ".join(mod.name for mod in mods.values())
+    variables = {name: value for name, value in env.items() if not _is_secret(name, value)}
+    content = [files.sha256(script), variables, *map(_contents, folders.values())]
+    with home.scratch("mods") as scratch:
+        (scratch / "env.json").write_text(json.dumps(variables))
+        inputs = {f"{MOUNT}/{path.name}": path for path in (script, scratch / "env.json")}
+        layer = layers.Layer(
+            f"Applying the mods {names}",
+            ["python3", "-B", *inputs, *folders],
+            content=content,
+            mounts=inputs | folders,
+            env={"WORKSPACE_DIR": naming.WORKSPACE_DIR},
+            labels={naming.MODS_LABEL: names, KEY_LABEL: fingerprint(content)[:16]},
+            workdir=naming.WORKSPACE_DIR,
+        )
+        try:
+            tag = layers.add_layer(home, program, cpu, image, layer)
+        except StepFailed as failure:
+            failure.hint = f"{_how_to_skip(mods, failure.message)}\n{failure.hint}"
+            raise
     run = [*container.run_words(program, cpu), "--rm", "--network=none", tag]
     for note in process.run([*run, "cat", apply_mods.NOTES]).splitlines():
         console.warn(note)
     return tag
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(re.search(SECRET_NAME, name)) or redact_url(value) != value
+
+
+def _how_to_skip(mods: Mapping[str, Path], output: str) -> str:
+    failed = [name for name, folder in mods.items() if f"mod {folder.name} failed" in output]
+    flags = " or ".join(f"--skip-mod {shlex.quote(name)}" for name in failed or mods)
+    return f"The mod may be for another version of vLLM. To start without it, add {flags}"
 
 
 def _contents(folder: Path) -> dict[str, object]:
