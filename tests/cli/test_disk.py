@@ -9,7 +9,7 @@ MEGABYTE = 1 << 20
 
 
 def test_a_shared_file_counts_once_and_each_part_says_what_frees_it(home, monkeypatch):
-    monkeypatch.setattr(disk, "ENGINES", ())
+    monkeypatch.setattr(disk, "working_engines", list)
     monkeypatch.setenv("HF_HOME", str(home.root / "none"))
     for name, size in (("vault/a", 3), ("cache/parts/b", 2), ("cache/new/c", 1)):
         (home.root / name).parent.mkdir(parents=True)
@@ -30,8 +30,8 @@ def test_layers_under_several_images_count_once():
 
 @pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
 def test_an_engines_images_and_volumes_are_measured(engine, home, monkeypatch):
-    monkeypatch.setattr(disk, "ENGINES", (engine.name,))
-    volume = f"sparkwheels-test-{os.urandom(4).hex()}"
+    monkeypatch.setattr(disk, "working_engines", lambda: [engine.client])
+    volume = f"sparkwheels-jit-test-{os.urandom(4).hex()}"
     run = [engine.name, "run", "--rm", "--network=none", f"--volume={volume}:/v", engine.image]
     subprocess.run([*run, "sh", "-c", "head -c 5000000 /dev/urandom >/v/file"], check=True)
     try:

@@ -81,7 +81,7 @@ def test_what_a_broken_driver_says_is_passed_on(tmp_path, monkeypatch):
     said = "Failed to initialize NVML: Driver/library version mismatch"
     program(tmp_path, "nvidia-smi", f"echo {said}; exit 18")
     monkeypatch.setenv("PATH", str(tmp_path))
-    node = spark(**inspect_host.describe([], None))
+    node = spark(**inspect_host.describe({}))
     assert machine.gpu(node, None)[:2] == ("failed", f"nvidia-smi: {said}")
     assert node.gpus == ()
 

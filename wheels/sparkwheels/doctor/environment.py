@@ -14,12 +14,13 @@ from sparkwheels.core.platforms import Arch
 from sparkwheels.core.release import METAPACKAGE, Release
 from sparkwheels.deploy.hosts.images import RELEASE_ID_DIGITS
 from sparkwheels.deploy.hosts.nodes import Node
-from sparkwheels.deploy.hosts.remote import BOOTSTRAP, last_json, script_input
+from sparkwheels.engines.commands import ContainerSpec
 from sparkwheels.recipes.doctor import DoctorContext
 from sparkwheels.recipes.upstreams import SERVER_PACKAGE
 from sparkwheels.util import process
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.frozen import Frozen
+from sparkwheels.util.script_call import ScriptCall, loader
 
 MANIFEST = "/etc/sparkwheels/release.json"
 PROBE = Path(__file__).with_name("probe.py")
@@ -54,9 +55,8 @@ class ExaminedEnvironment:
 
     def call(self, script: Path, function: str, **arguments: object) -> Any:
         """Call a function of a script in this environment, and return its result."""
-        request = script_input(script, [function, arguments])
         try:
-            return last_json(process.run(self.argv, stdin=request, timeout=ANSWER_SECONDS))
+            return ScriptCall(script, function, arguments).run(self.argv, ANSWER_SECONDS)
         except process.CommandFailed as error:
             said = error.output.strip().rpartition("\n")[2] or f"exit status {error.status}"
             raise Failure(f"{self.name} did not answer: {said}") from error
@@ -93,9 +93,9 @@ def choose(node: Node, python: str, image: str, *, image_named: bool) -> Examine
     if not python and node.host.is_local and not image_named and (own_serves or not node.image):
         python = sys.executable
     if python:
-        return ExaminedEnvironment(python, tuple(node.host.command([python, "-c", BOOTSTRAP])))
+        return ExaminedEnvironment(python, tuple(node.host.command(loader(python))))
     if node.image is None:
         return None
-    flags = ("--rm", "--interactive", "--pull=never", "--network=none", "--entrypoint=python3")
-    argv = node.command("run", *flags, node.image.id, "-c", BOOTSTRAP)
+    spec = ContainerSpec(node.image.id, loader(), stdin=True)
+    argv = node.host.command(node.client.run_command(spec))
     return ExaminedEnvironment(f"image {image}", tuple(argv), is_image=True)

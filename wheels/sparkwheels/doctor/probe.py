@@ -1,11 +1,7 @@
-"""Describes the Python under examination, from inside it. It imports nothing installed there.
-
-It arrives on stdin, followed by one request as a line of JSON, and answers with its last line.
-"""
+"""Describes the Python under examination, from inside it. It imports nothing installed there."""
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import re
@@ -82,8 +78,3 @@ def nccl_version(path: str) -> str | None:
     except (OSError, AttributeError):
         return None
     return f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
-from sparkwheels.engines.container import inspect
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import console, files, process
 from sparkwheels.util.errors import Failure, Unreachable
 from sparkwheels.util.frozen import fingerprint
@@ -55,7 +55,7 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
     wanted, fallback = local_tag(reference, cpu), fallback_tag(cpu)
     with home.exclusive(f"{program}-base-{cpu}", "getting the base image"):
         for tag in (wanted, fallback) if is_replaceable(reference) else (wanted,):
-            if inspect(program, tag):
+            if EngineClient(program).inspect_image(tag):
                 return tag
         if reference == BOOTSTRAP:
             _load(program, cpu, _root_file_system(home, cpu, offline=offline), wanted)
@@ -73,31 +73,30 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
 
 def pull(program: str, cpu: Cpu, reference: str, *, offline: bool = False) -> None:
     """Give the image its local tag, pulling it unless the engine has it for this CPU."""
-    if cpu != parse_cpu() or not inspect(program, reference):
+    if cpu != parse_cpu() or not EngineClient(program).inspect_image(reference):
         if offline:
             raise NoRegistry(f"base image {reference}: {program} does not have it (--offline)")
         _pull_with_retries(program, cpu, reference)
-    process.run([program, "tag", reference, local_tag(reference, cpu)])
+    EngineClient(program).tag(reference, local_tag(reference, cpu))
 
 
 def pinned_reference(program: str, cpu: Cpu, reference: str) -> str | None:
     """Return REFERENCE@DIGEST for the image in use, or None if it came from no registry."""
     tag = local_tag(reference, cpu)
-    digests = (inspect(program, tag) or {}).get("RepoDigests")
+    digests = (EngineClient(program).inspect_image(tag) or {}).get("RepoDigests")
     if not isinstance(digests, list) or not digests:
         return None
     pinned = f"{reference}@{digests[0].partition('@')[2]}"
-    process.run([program, "tag", tag, local_tag(pinned, cpu)])  # So that it is not pulled again.
+    EngineClient(program).tag(tag, local_tag(pinned, cpu))  # So that it is not pulled again.
     return pinned
 
 
 def _pull_with_retries(program: str, cpu: Cpu, reference: str) -> None:
-    argv = [program, "pull", "--quiet", f"--platform={PLATFORMS[cpu]}", reference]
     pauses = list(PULL_PAUSES_SECONDS)
     while True:
         try:
             with console.progress(f"Pulling {reference}"):
-                process.run(argv)
+                EngineClient(program).pull(reference, cpu)
             return
         except process.CommandFailed as error:
             output = error.output.strip().rpartition("\n")[2]
@@ -131,7 +130,7 @@ def _load(program: str, cpu: Cpu, layer: Path, tag: str) -> None:
             for name, content in (("config.json", config), ("manifest.json", manifest)):
                 Path(folder, name).write_text(json.dumps(content))
                 archive.add(Path(folder, name), name)
-        process.run([program, "load", "--input", image])
+        EngineClient(program).load(image)
 
 
 def _root_file_system(home: Home, cpu: Cpu, *, offline: bool) -> Path:

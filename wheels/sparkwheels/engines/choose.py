@@ -7,10 +7,11 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.engines import base_image, layers
 from sparkwheels.engines.base import Engine, Toolchain
-from sparkwheels.engines.container import ContainerEngine, inspect
+from sparkwheels.engines.commands import ENGINES, EngineClient
+from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.engines.host import HostEngine
+from sparkwheels.engines.sandbox import Sandbox
 from sparkwheels.scripts import SCRIPTS
-from sparkwheels.scripts.inspect_host import ENGINES, engine_problem
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, Unreachable, suggest
 from sparkwheels.util.frozen import fingerprint
@@ -28,7 +29,7 @@ def check_choice(choice: str) -> Sequence[str]:
 
 
 def _require_answer(program: str) -> None:
-    if problem := engine_problem(program):
+    if problem := EngineClient(program).problem():
         hint = f"Make `{program} info` work for this user, or choose another --engine."
         raise Failure(problem, hint)
 
@@ -81,7 +82,7 @@ def _container(
 ) -> Engine:
     """Return an engine whose toolchain is remembered, so that planning starts no container."""
     parent = base_image.local_tag(base, cpu)
-    if not inspect(program, parent):
+    if not EngineClient(program).inspect_image(parent):
         _require_answer(program)
         parent = base_image.obtain(home, program, cpu, base, offline=offline)
     if parent == base_image.fallback_tag(cpu) and base != base_image.BOOTSTRAP:
@@ -97,7 +98,9 @@ def _container(
 
     def make_image() -> str:
         image = layers.add_layer(home, program, cpu, parent, layer)
-        found = ContainerEngine(program, cpu, lambda: image).probe(probe)
+        with home.scratch("probe") as root:
+            box = Sandbox(ContainerEngine(program, cpu, lambda: image), root, root / "log")
+            found = Toolchain.model_validate_json(box.run("", "python3", "-B", box.script(probe)))
         changed = (
             remembered.exists() and Toolchain.model_validate_json(remembered.read_text()) != found
         )

@@ -1,19 +1,21 @@
-"""The container engine. Docker and Podman take the same words for all that we ask of them."""
+"""The engine that runs each step in a Docker or Podman container."""
 
-import json
 import os
+import resource
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
 from sparkwheels.engines import proxy
-from sparkwheels.engines.base import TETHER, Engine, Step, Toolchain
-from sparkwheels.util import files, process
-from sparkwheels.util.errors import BadInput
+from sparkwheels.engines.base import TETHER, Engine, Step
+from sparkwheels.engines.commands import ContainerSpec, EngineClient, Limits, Mount
+from sparkwheels.scripts.inspect_host import process_limit
+from sparkwheels.util import files
 
 ROOT = Path("/sparkwheels")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+OPEN_FILES = 1 << 16  # Docker 29 allows 1,024, which a large link or install exceeds.
 NEOVERSE_N1 = (
     "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
     "CPU variant\t: 0x4\nCPU part\t: 0xd0c\nCPU revision\t: 1\n"
@@ -21,32 +23,26 @@ NEOVERSE_N1 = (
 
 
 def inspect(program: str, image: str) -> dict[str, object] | None:
-    """Return an image's settings (Env, Labels, Id, ...), or None if the engine lacks it."""
-    try:
-        [found] = json.loads(process.run([program, "image", "inspect", image]))
-    except process.CommandFailed:
-        return None
-    return {**(found["Config"] or {}), "Id": found["Id"], "RepoDigests": found["RepoDigests"]}
+    return EngineClient(program).inspect_image(image)
+
+
+def run_words(program: str, cpu: Cpu) -> list[str]:
+    return [
+        *(program, "run", f"--platform={PLATFORMS[cpu]}", "--pull=never", "--entrypoint="),
+        "--security-opt=label=disable",
+    ]
 
 
 def image_path(program: str, image: str) -> str:
-    variables = (inspect(program, image) or {}).get("Env")
-    words = variables if isinstance(variables, list) else []
-    return next((word[5:] for word in words if word.startswith("PATH=")), DEFAULT_PATH)
+    """Return the PATH that containers of an image have."""
+    found = EngineClient(program).inspect_image(image) or {}
+    variables = (found.get("Config") or {}).get("Env") or ()
+    return next((word[5:] for word in variables if word.startswith("PATH=")), DEFAULT_PATH)
 
 
-@cache
-def is_rootless(program: str) -> bool:
-    """Say whether the container's root is this user already."""
-    if program == "podman":
-        return os.getuid() != 0
-    return "rootless" in process.run([program, "info", "--format", "{{.SecurityOptions}}"])
-
-
-def volume(source: Path, target: Path, mode: str) -> str:
-    if ":" in str(source):
-        raise BadInput(f"a container cannot mount {source}", "Use a path without a colon.")
-    return f"--volume={source}:{target}:{mode}"
+def builder_limits() -> Limits:
+    """Return the limits of a builder, within those of this user, which any engine can grant."""
+    return Limits(min(OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1]), process_limit())
 
 
 class ContainerEngine(Engine):
@@ -54,8 +50,13 @@ class ContainerEngine(Engine):
         """`image` is called at the first step, so a run with nothing to do never needs it."""
         super().__init__()
         self.name = program
+        self.client = EngineClient(program)
         self._cpu = cpu
         self._make_image = image
+
+    @property
+    def is_emulated(self) -> bool:
+        return self._cpu != parse_cpu()
 
     @cached_property
     def image(self) -> str:
@@ -71,51 +72,43 @@ class ContainerEngine(Engine):
     def search_path(self) -> str:
         return self._path
 
-    def probe(self, script: Path) -> Toolchain:
-        argv = [*self.run_words(), "--rm", "--interactive", "--network=none", self.image]
-        output = process.run([*argv, "python3", "-"], stdin=script.read_text())
-        return Toolchain.model_validate_json(output)
-
-    def run_words(self) -> list[str]:
-        return run_words(self.name, self._cpu)
-
     def command(self, step: Step, *, interactive: bool = False) -> list[str]:
-        words = [*self.run_words(), "--rm", "--interactive", *(["--tty"] if interactive else [])]
-        words += ["--network=host" if step.network else "--network=none"]
-        if not is_rootless(self.name):
-            words += [f"--user={os.getuid()}:{os.getgid()}"]
-        if step.memory:
-            words += [f"--memory={step.memory}", f"--memory-swap={step.memory}"]
-        if step.gpu:
-            gpus = "--gpus=all" if self.name == "docker" else "--device=nvidia.com/gpu=all"
-            words += [gpus, "--ipc=host"]
-        if self._cpu == "aarch64" != parse_cpu():
-            words += _emulating_arm(step.root)
-        words += [volume(step.root, ROOT, "rw"), f"--workdir={ROOT}"]
-        for mode, mounts in (("ro", step.readable), ("rw", step.writable)):
-            for name, source in mounts.items():
+        mounts = [Mount(step.root, ROOT, "rw")]
+        for mode, sources in (("ro", step.readable), ("rw", step.writable)):
+            for name, source in sources.items():
                 _make_mount_point(step.root / name, source)
-                words += [volume(source, ROOT / name, mode)]
-        words += proxy.bypass_flags(self.name) if step.network else proxy.blocking_flags(self.name)
-        words += [f"--env={name}={value}" for name, value in step.env.items()]
-        return [*words, self.image, *(() if interactive else TETHER), *step.argv]
+                mounts.append(Mount(source, ROOT / name, mode))
+        env = proxy.bypass(self.name) if step.network else proxy.blanks(self.name)
+        if self.is_emulated and self._cpu == "aarch64":
+            mounts.append(Mount(_arm_cpuinfo(step.root), "/proc/cpuinfo"))
+            env["QEMU_CPU"] = "neoverse-n1"
+        spec = ContainerSpec(
+            self.image,
+            [*(() if interactive else TETHER), *step.argv],
+            cpu=self._cpu,
+            user="" if self.client.is_rootless() else f"{os.getuid()}:{os.getgid()}",
+            workdir=str(ROOT),
+            mounts=mounts,
+            env={**env, **step.env},
+            network=step.network,
+            proxy=step.network,
+            gpu=step.gpu,
+            host_ipc=step.gpu,
+            memory=step.memory,
+            limits=builder_limits(),
+            stdin=True,
+            tty=interactive,
+        )
+        return self.client.run_command(spec)
 
 
-def run_words(program: str, cpu: Cpu) -> list[str]:
-    return [
-        *(program, "run", f"--platform={PLATFORMS[cpu]}", "--pull=never", "--entrypoint="),
-        "--security-opt=label=disable",  # SELinux would otherwise hide the mounts.
-    ]
-
-
-def _emulating_arm(root: Path) -> list[str]:
-    """Return flags that hide the host's /proc/cpuinfo under QEMU: torch crashes on reading it."""
+def _arm_cpuinfo(root: Path) -> Path:
+    """Write a /proc/cpuinfo for QEMU, which shows the host's own: torch crashes on reading that."""
     cpuinfo = root / "cpuinfo"
     if not cpuinfo.exists():
         cores = range(os.cpu_count() or 1)
         files.write_text(cpuinfo, "".join(f"processor\t: {n}\n{NEOVERSE_N1}\n" for n in cores))
-
-    return [volume(cpuinfo, Path("/proc/cpuinfo"), "ro"), "--env=QEMU_CPU=neoverse-n1"]
+    return cpuinfo
 
 
 def _make_mount_point(path: Path, source: Path) -> None:

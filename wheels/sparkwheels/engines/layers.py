@@ -14,6 +14,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu
 from sparkwheels.engines import container, proxy
 from sparkwheels.engines.base import TETHER, Step
+from sparkwheels.engines.commands import ContainerSpec, EngineClient, Mount
 from sparkwheels.engines.sandbox import run_logged
 from sparkwheels.util import console, process
 from sparkwheels.util.frozen import fingerprint
@@ -52,40 +53,48 @@ class _Committable(container.ContainerEngine):
         self.container = f"sparkwheels-layer-{os.urandom(6).hex()}"
 
     def command(self, step: Step, *, interactive: bool = False) -> list[str]:
-        mounts = [container.volume(path, Path(at), "ro") for at, path in step.readable.items()]
-        flags = [f"--name={self.container}", "--interactive", "--network=host", "--user=0"]
-        flags += [f"--env={name}={value}" for name, value in step.env.items()]
-        flags += [f"--label={name}={value}" for name, value in self._labels.items()]
-        flags += proxy.blocking_flags(self.name)
-        return [*self.run_words(), *flags, *mounts, self.image, *TETHER, *step.argv]
+        spec = ContainerSpec(
+            self.image,
+            [*TETHER, *step.argv],
+            name=self.container,
+            cpu=self._cpu,
+            user="0",
+            mounts=[Mount(path, at) for at, path in step.readable.items()],
+            env={**step.env, **proxy.blanks(self.name)},
+            labels=self._labels,
+            network=True,
+            proxy=False,
+            limits=container.builder_limits(),
+            stdin=True,
+            keep=True,
+        )
+        return self.client.run_command(spec)
 
 
 def layer_tag(program: str, parent: str, layer: Layer) -> str:
-    parent_id = (container.inspect(program, parent) or {})["Id"]
+    parent_id = (EngineClient(program).inspect_image(parent) or {})["Id"]
     settings = [*layer.env.items(), *layer.labels.items(), *filter(None, [layer.workdir])]
     return f"{REPOSITORY}:{fingerprint([parent_id, layer.argv, layer.content, settings])[:16]}"
 
 
 def add_layer(home: Home, program: str, cpu: Cpu, parent: str, layer: Layer) -> str:
     """Put the layer on top of `parent`, unless that was done before, and return the tag."""
-    tag = layer_tag(program, parent, layer)
+    client, tag = EngineClient(program), layer_tag(program, parent, layer)
     name = tag.replace("localhost/sparkwheels/", f"{program}-").replace(":", "-")
     with home.exclusive(name, layer.label.lower()):
-        if container.inspect(program, tag):
+        if client.inspect_image(tag):
             return tag
-        changes = ['--change=CMD ["bash"]']
-        changes += [f"--change=WORKDIR {layer.workdir}"] if layer.workdir else []
         engine = _Committable(program, cpu, parent, layer.labels)
         try:
             with home.scratch("proxy") as folder:
                 step = _step_behind_proxy(program, layer, folder)
                 run_logged(engine, step, layer.label, home.logs / f"{name}.log")
                 with console.progress("Committing the layer"):
-                    process.run([program, "commit", *changes, engine.container, tag])
+                    client.commit(engine.container, tag, layer.workdir)
         finally:
             engine.stop()
             with suppress(process.CommandFailed):
-                process.run([program, "rm", "--force", engine.container])
+                client.remove(engine.container)
     return tag
 
 

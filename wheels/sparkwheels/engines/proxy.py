@@ -31,17 +31,14 @@ def variables(program: str) -> dict[str, str]:
     return found | {name.upper(): value for name, value in found.items()}
 
 
-def bypass_flags(program: str) -> list[str]:
-    """Return the flags of `run` that keep the proxy, except for loopback."""
-    found = variables(program)
-    return [f"--env={name}={found[name]}" for name in found if name.lower() == "no_proxy"]
+def bypass(program: str) -> dict[str, str]:
+    """Return the variables that exempt loopback from the proxy."""
+    return {name: value for name, value in variables(program).items() if name.lower() == "no_proxy"}
 
 
-def blocking_flags(program: str) -> list[str]:
-    """Return the flags of `run` that keep the proxy out of the container's settings."""
-    if program == "podman":
-        return ["--http-proxy=false"]
-    return [f"--env={name}=" for name in variables(program)]
+def blanks(program: str) -> dict[str, str]:
+    """Return the empty variables that stop Docker from adding its proxy. Podman has a flag."""
+    return dict.fromkeys(variables(program), "") if program == "docker" else {}
 
 
 def shell_exports(program: str) -> str:

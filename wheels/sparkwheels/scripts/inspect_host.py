@@ -1,11 +1,11 @@
 """Describe the machine that this runs on: its container engine, GPUs, memory and network.
 
-It is sent to other nodes over SSH, so it needs nothing but Python's standard library. It arrives on
-stdin, followed by one request as a line of JSON, and answers with its last line.
+It runs on other hosts through `ScriptCall`, so it needs nothing but the standard library.
 """
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import ipaddress
 import json
@@ -15,17 +15,15 @@ import shutil
 import socket
 import struct
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
-ENGINES = ("docker", "podman")  # In order of preference.
 SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFNETMASK, SIOCGIFMTU = 0x8913, 0x8915, 0x891B, 0x8921
 IFF_LOOPBACK, IFF_RUNNING = 0x8, 0x40
 ANSWER_SECONDS = 20
 
 
-def call(*argv: str, timeout: int = 60) -> subprocess.CompletedProcess[str]:
+def call(*argv: str, timeout: int = ANSWER_SECONDS) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             argv, input="", capture_output=True, encoding="utf-8", errors="replace", timeout=timeout
@@ -55,26 +53,20 @@ def free_bytes(path: str) -> int:
         return free_bytes(os.path.dirname(path) or "/")
 
 
-def engine_problem(program: str) -> str | None:
-    """Say why Docker or Podman cannot be used here. Return None if it answers."""
-    if not shutil.which(program):
-        return f"{program} is not installed"
-    done = call(program, "version", timeout=ANSWER_SECONDS)
-    return error_line(done) if done.returncode else None
+def find_engine(commands: dict[str, list[list[str]]]) -> tuple[dict[str, Any] | None, list[str]]:
+    """Describe the first engine that answers, and list the errors of those installed before it.
 
-
-def find_engine(programs: list[str]) -> tuple[dict[str, Any] | None, list[str]]:
-    """Describe the first engine that answers, and list the errors of those installed before it."""
-    problems = []
-    for program in filter(shutil.which, programs):
-        if problem := engine_problem(program):
-            problems.append(problem)
-            continue
-        done = call(program, "info", "--format", "{{json .}}", timeout=ANSWER_SECONDS)
-        try:
-            return describe_engine(program, json.loads(done.stdout)), problems
-        except (ValueError, KeyError):
-            problems.append(error_line(done))
+    `commands` has each engine's `version` and `info` commands.
+    """
+    problems: list[str] = []
+    for program in filter(shutil.which, commands):
+        version, info = commands[program]
+        done = call(*version)
+        if not done.returncode:
+            done = call(*info)
+            with contextlib.suppress(ValueError, KeyError):
+                return describe_engine(program, json.loads(done.stdout)), problems
+        problems.append(error_line(done))
     return None, problems
 
 
@@ -101,20 +93,11 @@ def describe_engine(program: str, info: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def images(program: str, reference: str | None = None) -> list[dict[str, Any]]:
-    """Inspect the image of that name, if there is one. With no name, inspect every image."""
-    names = [reference] if reference else call(program, "images", "-aq").stdout.split()
-    # An image that was removed meanwhile makes this fail, but the others are still printed.
-    listing = call(program, "image", "inspect", *set(names), timeout=300).stdout if names else ""
-    keys = ("Id", "RepoTags", "RootFS", "Config", "Architecture", "Size")
-    return [{key: image.get(key) for key in keys} for image in json.loads(listing or "[]")]
-
-
 def nvidia_smi(query: str) -> tuple[list[list[str]], str]:
     """Return the rows of a query, and the error if it failed."""
     if not shutil.which("nvidia-smi"):
         return [], ""
-    done = call("nvidia-smi", query, "--format=csv,noheader,nounits", timeout=ANSWER_SECONDS)
+    done = call("nvidia-smi", query, "--format=csv,noheader,nounits")
     if done.returncode:
         return [], error_line(done)
     return [line.split(", ") for line in done.stdout.splitlines() if ", " in line], ""
@@ -197,15 +180,13 @@ def process_limit() -> int:
     return most if hard == resource.RLIM_INFINITY else min(hard, most)
 
 
-def describe(programs: list[str], reference: str | None) -> dict[str, Any]:
-    engine, engine_problems = find_engine(programs)
-    named = images(engine["program"], reference) if engine and reference else []
+def describe(engines: dict[str, list[list[str]]]) -> dict[str, Any]:
+    engine, engine_problems = find_engine(engines)
     gpus, gpu_complaint = nvidia_smi("--query-gpu=driver_version,compute_cap,name")
     return {
         "cpu": os.uname().machine,
         "engine": engine,
         "engine_complaints": engine_problems,
-        "image": named[0] if named else None,
         "gpus": [{"driver": row[0], "capability": row[1], "name": row[2]} for row in gpus],
         "gpu_complaint": gpu_complaint,
         "memory": memory(),
@@ -215,8 +196,3 @@ def describe(programs: list[str], reference: str | None) -> dict[str, Any]:
         "processes": process_limit(),
         "models": models(),
     }
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

@@ -1,7 +1,5 @@
 """Write what `docker save` would, with only some of an image's layers.
 
-Usage: save_layers.py IMAGE_ID [LAYER_DIGEST ...]
-
 Docker's classic store copies a whole image to a temporary folder before it saves one byte. This
 reads the store, mounted read-only at /store, and puts each layer's tar together as Docker does:
 from its files, and the headers that tar-split has kept. The loading engine checks the digests.
@@ -52,7 +50,7 @@ def write_member(name: str, pieces: Sequence[Piece]) -> None:
     out.write(bytes(-header.size % tarfile.BLOCKSIZE))
 
 
-def main(image_id: str, *wanted: str) -> None:
+def save(image_id: str, wanted: Sequence[str]) -> None:
     config = (DATABASE / "imagedb/content" / image_id.replace(":", "/")).read_bytes()
     names, chain_id = [], ""
     for digest in json.loads(config)["rootfs"]["diff_ids"]:
@@ -64,7 +62,3 @@ def main(image_id: str, *wanted: str) -> None:
     manifest = [{"Config": "config.json", "Layers": names}]
     write_member("manifest.json", [json.dumps(manifest).encode()])
     sys.stdout.buffer.write(bytes(2 * tarfile.BLOCKSIZE))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

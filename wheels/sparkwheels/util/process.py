@@ -16,9 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class CommandFailed(Failure):
-    def __init__(self, argv: Argv, status: int, output: str) -> None:
+    def __init__(self, argv: Argv, status: int, output: str, stdout: str = "") -> None:
         self.status = status
-        self.output = output
+        self.output = output  # Its stderr, or else its stdout.
+        self.stdout = stdout
         tail = "\n".join(output.strip().splitlines()[-TAIL_LINES:])
         super().__init__(f"{Path(argv[0]).name} exited with status {status}:\n{tail}")
 
@@ -60,6 +61,8 @@ def run(
             raise CommandFailed(argv, 124, f"no answer within {timeout:g} s") from error
         finally:
             child.kill()
+    stdout = output.decode(errors="surrogateescape")
     if child.returncode:
-        raise CommandFailed(argv, child.returncode, (errors or output).decode(errors="replace"))
-    return str(output, errors="surrogateescape")
+        said = (errors or output).decode(errors="replace")
+        raise CommandFailed(argv, child.returncode, said, stdout)
+    return str(stdout)

@@ -1,7 +1,6 @@
 """Start, watch and stop containers on the machine that this runs on.
 
-It is sent to other nodes over SSH, so it needs nothing but Python's standard library. It arrives on
-stdin, followed by one request as a line of JSON, and answers with its last line.
+It runs on other hosts through `ScriptCall`, so it needs nothing but the standard library.
 """
 
 from __future__ import annotations
@@ -147,8 +146,3 @@ def supervise(argv: list[str], name: str, env: dict[str, str], directories: list
     status = client.wait()
     stop(client, argv[0], name)
     sys.exit(status if status >= 0 else 128 - status)
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

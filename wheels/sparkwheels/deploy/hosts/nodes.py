@@ -7,8 +7,8 @@ from sparkwheels import engines
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.images import StoredImage
+from sparkwheels.engines.commands import ENGINES, EngineClient
 from sparkwheels.scripts import SCRIPTS
-from sparkwheels.scripts.inspect_host import ENGINES
 from sparkwheels.util import process
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import Frozen
@@ -67,7 +67,7 @@ class Node(Frozen):
     cpu: str
     engine: NodeEngine | None
     engine_complaints: tuple[str, ...]
-    image: StoredImage | None  # The one that `inspect_node` was asked about.
+    image: StoredImage | None = None  # The one that `inspect_node` was asked about.
     gpus: tuple[Gpu, ...]
     gpu_complaint: str
     memory: HostMemory
@@ -86,6 +86,12 @@ class Node(Frozen):
             )
         return self.engine
 
+    @property
+    def client(self) -> EngineClient:
+        """This node's engine, as reached from here."""
+        engine = self.working_engine()
+        return remote.engine_client(self.host, engine.program, engine.store)
+
     def command(self, *words: str) -> list[str]:
         """Return the command that gives `words` to this node's engine."""
         return self.host.command([self.working_engine().program, *words])
@@ -97,12 +103,13 @@ class Node(Frozen):
         except process.CommandFailed as error:
             raise Failure(f"`{words[0]}` failed: {error.output.strip()}") from error
 
-    def images(self, reference: str | None = None) -> list[StoredImage]:
-        engine = self.working_engine()
-        found = remote.call(
-            self.host, INSPECT_HOST, "images", program=engine.program, reference=reference
-        )
-        return [StoredImage.from_inspection(inspection, engine.store) for inspection in found]
+    def images(self) -> list[StoredImage]:
+        found = self.client.images(intermediate=True)
+        return [StoredImage.from_inspection(inspection, self.client.store) for inspection in found]
+
+    def find_image(self, reference: str) -> StoredImage | None:
+        found = self.client.inspect_image(reference)
+        return StoredImage.from_inspection(found, self.client.store) if found else None
 
 
 def inspect_node(host: Host, reference: str | None = None, engine: str = "auto") -> Node:
@@ -110,8 +117,9 @@ def inspect_node(host: Host, reference: str | None = None, engine: str = "auto")
     allowed = engines.check_choice(engine)
     if allowed == ("host",):
         raise BadInput("'host' is not a container engine", "Choose from: auto, docker, podman.")
-    programs = [name for name in ENGINES if name in allowed or not host.is_local]
-    fields = remote.call(host, INSPECT_HOST, "describe", programs=programs, reference=reference)
-    if fields["image"]:
-        fields["image"] = StoredImage.from_inspection(fields["image"], fields["engine"]["store"])
-    return Node(host=host, **fields)
+    clients = [EngineClient(name) for name in ENGINES if name in allowed or not host.is_local]
+    commands = {each.program: [each.version_command(), each.info_command()] for each in clients}
+    node = Node(host=host, **remote.call(host, INSPECT_HOST, "describe", engines=commands))
+    if reference and node.engine:
+        return node.model_copy(update={"image": node.find_image(reference)})
+    return node

@@ -5,7 +5,7 @@ import select
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from sparkwheels.util import process
@@ -24,14 +24,16 @@ def _read_log(log: IO[bytes]) -> str:
 
 
 @contextmanager
-def saving(argv: Sequence[str]) -> Iterator[IO[bytes]]:
+def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
     """Run an engine's `save`, and yield its output."""
     with (
         tempfile.TemporaryFile() as log,
-        process.start(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log) as save,
+        process.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as save,
     ):
-        assert save.stdout
+        assert save.stdin and save.stdout
         try:
+            with suppress(BrokenPipeError):  # Its exit status will say why.
+                os.write(save.stdin.fileno(), stdin.encode())
             yield save.stdout
             save.communicate()
         except Failure:

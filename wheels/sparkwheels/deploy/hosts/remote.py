@@ -1,6 +1,5 @@
 """Run our stand-alone scripts on hosts, which need nothing installed but Python."""
 
-import json
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import process
 from sparkwheels.util.errors import BadInput, Failure, raise_all
+from sparkwheels.util.script_call import ScriptCall, loader
 
-# Runs the script that is on the first line of stdin, without the current directory on the path.
-BOOTSTRAP = (
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "import json; exec(json.loads(sys.stdin.buffer.readline()))"
-)
 AGENT = Path(__file__).parents[1] / "containers" / "agent.py"
 SSH_FAILED, NOT_FOUND = 255, 127
 ANSWER_SECONDS = 400
@@ -24,22 +20,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def engine_client(host: Host, program: str, store: str = "") -> EngineClient:
+    """Return a host's engine, as reached from here."""
+    return EngineClient(program, host.command, store, ANSWER_SECONDS)
+
+
 def python_command(host: Host) -> list[str]:
-    """Return the command that runs a script from stdin on a host."""
-    return host.command([sys.executable if host.is_local else "python3", "-c", BOOTSTRAP])
+    """Return the command that carries out a `ScriptCall` on a host."""
+    return host.command(loader(sys.executable if host.is_local else "python3"))
 
 
-def script_input(script: Path, request: object) -> str:
-    """Return what BOOTSTRAP needs on stdin to run `script` with `request`."""
-    return f"{json.dumps(script.read_text(encoding='utf-8'))}\n{json.dumps(request)}\n"
-
-
-def last_json(output: str) -> Any:
-    """Parse a script's answer. The shell's start-up files may have printed something before it."""
-    try:
-        return json.loads(output.rstrip().rpartition("\n")[2])
-    except ValueError:
-        raise Failure(f"expected an answer from Python, and got {output[-200:]!r}") from None
+def script_input(script: Path, request: Sequence[Any]) -> str:
+    return ScriptCall(script, *request).line
 
 
 def call(
@@ -50,9 +42,8 @@ def call(
     **arguments: object,
 ) -> Any:
     """Call a function of a script on a host, and return its result."""
-    request = script_input(script, [function, arguments])
     try:
-        return last_json(process.run(python_command(host), stdin=request, timeout=timeout))
+        return ScriptCall(script, function, arguments).run(python_command(host), timeout)
     except process.CommandFailed as error:
         reason = error.output.strip().rpartition("\n")[2]
         hints = {

@@ -8,6 +8,7 @@ from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.shipping import file_store
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, about
+from sparkwheels.util.script_call import ScriptCall
 
 FILE_STORE = Path(file_store.__file__)
 
@@ -65,13 +66,13 @@ def require_space(needed: int, free: int, folder: str) -> None:
 
 def _send(node: Node, files: FileSet, missing: dict[str, int], root: str, record: str) -> int:
     wanted = [(name, *files.files[name], arrived) for name, arrived in missing.items()]
-    request = ["receive", {"root": root, "files": wanted, "record": record}]
+    call = ScriptCall(FILE_STORE, "receive", {"root": root, "files": wanted, "record": record})
     total = files.bytes_left(missing)
     with (
         console.progress(f"{node.host}: sending {files.label}", "bytes") as report,
         pipes.uploading(remote.python_command(node.host), report) as upload,
     ):
-        upload.write(remote.script_input(FILE_STORE, request).encode())
+        upload.write(call.line.encode())
         upload.expect(total)
         for name, arrived in missing.items():
             with (files.root / name).open("rb") as file:

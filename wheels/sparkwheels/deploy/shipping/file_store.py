@@ -1,7 +1,6 @@
 """Keep a folder of large files whole: say which are missing or damaged, and receive those.
 
-It is sent to other nodes over SSH, so it needs nothing but Python's standard library. It arrives on
-stdin, followed by one request as a line of JSON, and answers with its last line.
+It runs on other hosts through `ScriptCall`, so it needs nothing but the standard library.
 
 A file is described by its size and its hash: a sha256, or the 40 digits of a git blob's id.
 """
@@ -134,8 +133,3 @@ def link(root: str, links: dict[str, str], texts: dict[str, str]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
             path.write_text(text)
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.buffer.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

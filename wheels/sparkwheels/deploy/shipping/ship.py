@@ -1,7 +1,7 @@
 """Copy an image to hosts. Each gets only the layers that it lacks, and the tags once verified."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,10 +13,12 @@ from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import try_each
 from sparkwheels.deploy.shipping import archive
+from sparkwheels.engines.commands import ContainerSpec, Mount
 from sparkwheels.image.tags import move_tag
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.script_call import ScriptCall, loader
 
 INCOMING = "localhost/sparkwheels-incoming"
 SAVE_LAYERS = SCRIPTS / "save_layers.py"
@@ -112,21 +114,21 @@ def _deliver(
         transfer, load = pair
         try:
             load.finish()
-            arrived = transfer.node.images(incoming)
-            if not arrived or not _is_same(source, image, transfer.node, arrived[0]):
+            arrived = transfer.node.find_image(incoming)
+            if not arrived or not _is_same(source, image, transfer.node, arrived):
                 raise Failure("what arrived differs from the image here, in layers or config")
-            _verify_and_tag(transfer.node, arrived[0], image)
+            _verify_and_tag(transfer.node, arrived, image)
         finally:
             if image.tags:  # Otherwise this is its only name, and the image would go with it.
                 with suppress(Failure):
-                    transfer.node.run_engine("rmi", "--no-prune", incoming)
+                    transfer.node.client.remove_image(incoming, keep_parents=True)
 
     with ExitStack() as stack:
         loads = [(transfer, _start_load(stack, transfer, image)) for transfer in transfers]
         targets = [
             archive.Recipient(load, each.layers, _has_containerd(each.node)) for each, load in loads
         ]
-        save = partial(pipes.saving, _save_command(source, image, transfers))
+        save = _choose_save(source, image, transfers)
         archive.relay(
             save, image.layers, targets, incoming, image.id if _has_containerd(source) else None
         )
@@ -139,21 +141,24 @@ def _deliver(
     }
 
 
-def _save_command(source: Node, image: StoredImage, transfers: Sequence[_Transfer]) -> list[str]:
-    """Return the command that writes the image: with only the wanted layers, where we can."""
+def _choose_save(source: Node, image: StoredImage, transfers: Sequence[_Transfer]) -> archive.Save:
+    """Return what writes the image's archive: with only the wanted layers, where we can."""
     wanted = {layer for transfer in transfers for layer in transfer.layers}
     engine = source.working_engine()
     # A containerd store must be told the size of the layers that it has, too.
     needs_all = wanted == set(image.layers) or any(_has_containerd(t.node) for t in transfers)
     if engine.store == "classic" and not needs_all:
-        run = ["run", "--rm", "--pull=never", "--network=none", "--user=0", "--log-driver=none"]
-        for folder in ("image/overlay2", "overlay2"):
-            run += [f"--mount=type=bind,readonly,src={engine.root}/{folder},dst=/store/{folder}"]
-        run += ["--entrypoint=python3", image.id, "-c", SAVE_LAYERS.read_text(), image.id]
+        folders = ("image/overlay2", "overlay2")
+        mounts = [Mount(f"{engine.root}/{folder}", f"/store/{folder}") for folder in folders]
+        spec = ContainerSpec(image.id, loader(), user="0", mounts=mounts, stdin=True, log_bytes=0)
+
+        def call(layers: Iterable[str]) -> str:
+            return ScriptCall(SAVE_LAYERS, "save", {"image_id": image.id, "wanted": [*layers]}).line
+
         with suppress(Failure):  # The image has no Python, or the store another layout.
-            source.run_engine(*run)
-            return source.command(*run, *wanted)
-    return source.command("save", image.id)
+            source.client.run(spec, call([]))
+            return partial(pipes.saving, source.client.run_command(spec), call(wanted))
+    return partial(pipes.saving, source.client.save_command(image.id))
 
 
 def _start_load(stack: ExitStack, transfer: _Transfer, image: StoredImage) -> pipes.Upload:
@@ -161,13 +166,13 @@ def _start_load(stack: ExitStack, transfer: _Transfer, image: StoredImage) -> pi
         f"{transfer.node.host}: sending {len(transfer.layers)} of {len(set(image.layers))} layers"
     )
     report = stack.enter_context(console.progress(label, "bytes"))
-    return stack.enter_context(pipes.uploading(transfer.node.command("load", "--quiet"), report))
+    load = transfer.node.host.command(transfer.node.client.load_command())
+    return stack.enter_context(pipes.uploading(load, report))
 
 
 def _verify_and_tag(node: Node, theirs: StoredImage, ours: StoredImage) -> None:
     """Give a host's copy our tags, once its engine has shown that it can assemble the layers."""
-    created = node.run_engine("create", "--pull=never", "--network=none", theirs.id, "true")
-    node.run_engine("rm", "--volumes", created.split()[-1])
+    node.client.check_layers(theirs.id)
     for tag in ours.tags:
         if tag not in theirs.tags:
             move_tag(node.run_engine, theirs.id, tag, node.host.name)

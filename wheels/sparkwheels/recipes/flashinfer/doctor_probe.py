@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -67,8 +66,3 @@ def compile_kernel(arch: str) -> dict[str, Any]:
     banner = subprocess.run([nvcc, "--version"], input="", capture_output=True, text=True).stdout
     release = re.search(r"release (\d+\.\d+)", banner)
     return {**answer, "cuda": release and release[1]}
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

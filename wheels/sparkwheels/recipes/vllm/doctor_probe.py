@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import json
 import os
-import sys
 from importlib import util
 from pathlib import Path
 from typing import Any
@@ -38,8 +36,3 @@ def variables() -> dict[str, Any]:
         "known": list(tables.get("environment_variables", ())),
         "removed": tables.get("removed_environment_variables", {}),
     }
-
-
-if __name__ == "__main__":
-    function, arguments = json.loads(sys.stdin.readline())
-    print("\n" + json.dumps(globals()[function](**arguments)))

@@ -1,16 +1,14 @@
 """Where the disk went: the home's folders, the engines' images and volumes, and models."""
 
-import json
 import os
-import re
-import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparkwheels.core.home import Home
-from sparkwheels.scripts.inspect_host import ENGINES
-from sparkwheels.util import process
+from sparkwheels.deploy.caches import jit_volumes
+from sparkwheels.engines.commands import EngineClient, working_engines
+from sparkwheels.image import naming
 
 PRUNE = "wheels.prune"
 PRUNE_CACHES = "wheels.prune --days 0"
@@ -30,7 +28,6 @@ FOLDERS = (
     ("edits", "patches open for editing", "patches.edit PATCH --save, or --discard"),
     ("", "locks and records", "nothing: they are small"),
 )
-_SIZE = re.compile(r"([\d.]+) ?([kmgt]?)b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,8 @@ class DiskUse:
 def disk_use(home: Home) -> list[DiskUse]:
     """Return all that takes any space, the largest first."""
     uses = [*_folders(home)]
-    for program in filter(shutil.which, ENGINES):
-        try:
-            uses += [_images(program), _volumes(program)]
-        except process.CommandFailed:
-            continue  # An engine that does not answer holds nothing that we can see.
+    for client in working_engines():
+        uses += [_images(client), _volumes(client)]
     return sorted((use for use in uses if use.bytes), key=lambda use: -use.bytes)
 
 
@@ -77,11 +71,13 @@ def _new_bytes(folder: Path, counted: set[tuple[int, int]]) -> int:
     return total
 
 
-def _images(program: str) -> DiskUse:
-    listing = process.run([program, "images", "--format={{.Repository}}:{{.Tag}}"]).split()
-    tags = [tag for tag in listing if tag.startswith("localhost/sparkwheels/") and "<" not in tag]
-    images = json.loads(process.run([program, "image", "inspect", *tags])) if tags else []
-    sizes = {tuple(image["RootFS"]["Layers"]): image["Size"] for image in images}
+def _images(client: EngineClient) -> DiskUse:
+    sizes = {
+        tuple(image["RootFS"]["Layers"]): image["Size"]
+        for image in client.images()
+        if any(tag.startswith(f"{naming.REPOSITORY}/") for tag in image["RepoTags"] or ())
+    }
+    program = client.program
     freed_by = f"{PRUNE} for those of dropped releases, else {program} rmi"
     return DiskUse(f"{program} images", "builders and runtimes", unshared_bytes(sizes), freed_by)
 
@@ -95,13 +91,7 @@ def unshared_bytes(sizes: dict[tuple[str, ...], int]) -> int:
     return sum(size - max(below(layers), default=0) for layers, size in sizes.items())
 
 
-def _volumes(program: str) -> DiskUse:
-    total = 0
-    if "sparkwheels" in process.run([program, "volume", "ls", "--quiet"]):
-        # Only root can read a volume, so ask the engine. Both print NAME LINKS SIZE.
-        table = process.run([program, "system", "df", "--verbose"]).partition("VOLUME NAME")[2]
-        for row in table.splitlines():
-            if row.startswith("sparkwheels") and (size := _SIZE.fullmatch(row.split()[-1])):
-                total += round(float(size[1]) * 1000 ** " kmgt".index(size[2].lower() or " "))
+def _volumes(client: EngineClient) -> DiskUse:
+    program, total = client.program, client.volume_bytes(jit_volumes.PREFIX)
     freed_by = f"{PRUNE} for those that no image uses, else {program} volume rm"
     return DiskUse(f"{program} volumes", "kernels compiled while serving", total, freed_by)

@@ -1,6 +1,5 @@
 """Free disk. The vault, and whatever a kept release needs, are never touched."""
 
-import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,9 +10,9 @@ from sparkwheels import index
 from sparkwheels.builder import usage
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.caches import jit_volumes
+from sparkwheels.engines.commands import EngineClient, working_engines
 from sparkwheels.engines.layers import REPOSITORY
 from sparkwheels.image import naming
-from sparkwheels.scripts.inspect_host import ENGINES, engine_problem
 from sparkwheels.util import files, process
 from sparkwheels.workflows.housekeeping.leftovers import find_leftovers
 
@@ -60,12 +59,11 @@ def prune(home: Home, keep: int, days: int, dry_run: bool) -> Pruning:
         doomed = list(dict.fromkeys(doomed))
         sizes = pruned.sizes | dict(zip(doomed, _sizes(doomed), strict=True))
         tags = {naming.tag(release.profile, release.id) for release in pruned.dropped}
-        programs = [program for program in ENGINES if not engine_problem(program)]
         images, volumes = [], []
-        for program in programs:
-            removed = _prune_images(program, tags, dry_run)
+        for client in working_engines():
+            removed = _prune_images(client, tags, dry_run)
             images += removed
-            volumes += jit_volumes.prune(program, set(removed), dry_run)
+            volumes += jit_volumes.prune(client.program, set(removed), dry_run)
         for path in () if dry_run else doomed:
             if path.parent == home.work:  # A killed build has not recorded what it measured.
                 usage.save_costs(home, usage.Usage.read(path))
@@ -82,14 +80,9 @@ def _sizes(paths: list[Path]) -> Iterator[int]:
         seen.update(found)
 
 
-def _prune_images(program: str, dropped: set[str], dry_run: bool) -> list[str]:
+def _prune_images(client: EngineClient, dropped: set[str], dry_run: bool) -> list[str]:
     """Remove dropped releases' images, and the layers that no remaining image stands on."""
-    try:
-        listing = [program, "images", "--quiet", f"--filter=label={naming.LAYER_LABEL}"]
-        ids = sorted(set(process.run(listing).split()))
-        images = json.loads(process.run([program, "image", "inspect", *ids])) if ids else []
-    except process.CommandFailed:
-        return []
+    images = client.images(label=naming.LAYER_LABEL)
     stacks = {tag: image["RootFS"]["Layers"] for image in images for tag in image["RepoTags"] or ()}
     kept = [s for tag, s in stacks.items() if tag not in dropped and not tag.startswith(REPOSITORY)]
     gone = [stacks[tag] for tag in dropped & stacks.keys()]
@@ -108,5 +101,5 @@ def _prune_images(program: str, dropped: set[str], dry_run: bool) -> list[str]:
     ]
     for tag in () if dry_run else doomed:
         with suppress(process.CommandFailed):  # A container is using it.
-            process.run([program, "rmi", tag])
+            client.remove_image(tag)
     return doomed

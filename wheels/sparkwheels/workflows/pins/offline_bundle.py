@@ -14,12 +14,13 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.pins import Source, UrlPin
 from sparkwheels.core.platforms import PLATFORMS, PYTHONS
 from sparkwheels.engines.choose import container_program
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.image.build import system_layers
 from sparkwheels.lock import file as lock_file
 from sparkwheels.lock.model import Lock, inputs_of, source_of
 from sparkwheels.sources import Vault, bundle, redact_url, select_wheels
-from sparkwheels.util import console, files, process
+from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
@@ -66,7 +67,7 @@ def import_bundle(
         except Failure as failure:
             console.warn(f"the images were not loaded: {failure.message}")
             return
-        process.run([program, "load", "--quiet", "--input", archive])
+        EngineClient(program).load(archive)
 
     intake = bundle.read(path, Vault(home, offline=True), load_images)
     done = Imported(intake, [], [])
@@ -116,9 +117,8 @@ def _save_images(project: Project, archive: Path) -> list[str]:
         return []
     base, system = system_layers(project.profile, project.host, project.base)
     tags = [base, engine.image, system]
-    flags = ["--multi-image-archive"] if engine.name == "podman" else []
     with console.progress("Saving images"):
-        process.run([engine.name, "save", *flags, "--output", archive, *tags])
+        engine.client.save(tags, archive)
     return tags
 
 
