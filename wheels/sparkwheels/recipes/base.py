@@ -91,6 +91,8 @@ class Check:
     seconds: int = 300
     slow: bool = False  # Left out of a build's own smoke. An image has to pass it.
     excused_by: str = ""  # A glob of audit findings. It is skipped in a release that has one.
+    argument: str = ""  # Passed in the function's context, so that checks can share a function.
+    needs_model: bool = False  # It runs only when the user names a model, and then alone.
 
 
 class Submodule(Frozen):
