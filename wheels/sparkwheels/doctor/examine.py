@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from sparkwheels import engines
+from sparkwheels.core.device import GB10
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Arch, parse_cpu
 from sparkwheels.core.release import Release
@@ -23,8 +24,6 @@ from sparkwheels.recipes.doctor import CheckResult
 from sparkwheels.recipes.upstreams import DOCTOR_CHECKS
 from sparkwheels.scripts.inspect_host import free_bytes
 from sparkwheels.util.errors import BadInput, Failure
-
-SPARK = Arch(12, 1, "a")
 
 Checks = dict[str, Callable[[], CheckResult]]
 
@@ -157,7 +156,7 @@ def _arch(node: Node, release: Release | None) -> Arch:
     if node.gpus:
         arch = Arch.parse(node.gpus[0].capability)
         return arch._replace(suffix="a") if arch.major >= 9 else arch
-    return Arch.parse(release.arch[-1]) if release else SPARK
+    return Arch.parse(release.arch[-1]) if release else GB10.arch
 
 
 def _agreement(reports: list[_HostReport], request: DoctorRequest) -> Checks:

@@ -266,6 +266,10 @@ class EngineClient:
         flags = [*(["--follow"] if follow else []), *([f"--tail={lines}"] if lines else [])]
         return self._command("logs", *flags, container)
 
+    def exec_command(self, container: str, argv: Sequence[str]) -> list[str]:
+        """Return the command that runs `argv` in a running container, with stdin."""
+        return self._command("exec", "--interactive", container, *argv)
+
     def stop_command(self, container: str, seconds: int) -> list[str]:
         return self._command("stop", "-t", str(seconds), container)
 

@@ -119,8 +119,16 @@ def _try_lock(folder: Path, mode: int) -> Iterator[bool]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replace a file's content all at once. A link to it, and its mode, stay as they are."""
+    target = path.resolve()
+    with atomic(target) as partial, partial.open("wb") as file:
+        if target.exists():
+            shutil.copymode(target, partial)
+        file.write(data)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:

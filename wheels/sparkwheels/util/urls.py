@@ -7,6 +7,10 @@ from collections.abc import Mapping
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/\"']+@")
 # A proxy's address often has no scheme.
 _BARE_CREDENTIALS = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")
+# These go into the environment of an engine's client, so none may be one that steers the client.
+_NAMES_A_SERVER = re.compile(
+    r"(?i)(?!DOCKER|CONTAINER|PODMAN|LD_)\w+_(proxy|url|uri|endpoint|index)"
+)
 
 
 def has_password(text: str) -> bool:
@@ -15,8 +19,9 @@ def has_password(text: str) -> bool:
 
 
 def with_passwords(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that hold a URL with credentials."""
-    return {name: value for name, value in variables.items() if has_password(value)}
+    """Return the variables that name a server, and hold its credentials."""
+    named = {name: value for name, value in variables.items() if _NAMES_A_SERVER.fullmatch(name)}
+    return {name: value for name, value in named.items() if has_password(value)}
 
 
 def hide_passwords(text: str) -> str:
