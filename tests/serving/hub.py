@@ -1,8 +1,9 @@
-"""A Hub on loopback, with one model. It can garble a file."""
+"""A Hub on loopback. Tests can add models and commits to it, and have it garble or pad a file."""
 
 import hashlib
 import json
 import os
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -27,21 +28,24 @@ def _describe(name, data):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        path, status = self.path.partition("?")[0], 200
+        path, status, hub = self.path.partition("?")[0], 200, self.server
+        model = re.match(r"(?:/api/models)?/([^/]+/[^/]+)", path)[1]
+        files = hub.models[model]
         if "/tree/" in path:
-            body = json.dumps([_describe(*file) for file in FILES.items()]).encode()
+            body = json.dumps([_describe(*file) for file in files.items()]).encode()
         elif path.startswith("/api/"):
-            body = json.dumps({"id": MODEL, "sha": COMMIT}).encode()
+            body = json.dumps({"id": model, "sha": hub.commit}).encode()
         else:
-            name = path.partition(f"{COMMIT}/")[2]
+            name = path.partition(f"{hub.commit}/")[2]
             start = int(self.headers.get("Range", "=0-").partition("=")[2].rstrip("-"))
-            body, status = FILES[name][start:], 206 if start else 200
-            body = body[::-1] if name == self.server.garbled else body
+            body, status = files[name][start:], 206 if start else 200
+            body = body[::-1] if name == hub.garbled else body
+            body += bytes(len(WEIGHTS) if name == hub.padded else 0)
             if self.command == "GET":
-                self.server.downloads.append((name, start))
+                hub.downloads.append((name, start))
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", hub.commit)
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
         self.end_headers()
         if self.command == "GET":
@@ -57,7 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
 def open_hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
-        server.downloads, server.garbled = [], None
+        server.models, server.commit = {MODEL: dict(FILES)}, COMMIT
+        server.downloads, server.garbled, server.padded = [], None, None
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu
-from sparkwheels.engines import container, layers
+from sparkwheels.engines import layers
+from sparkwheels.engines.commands import ContainerSpec, EngineClient
 from sparkwheels.engines.sandbox import StepFailed
 from sparkwheels.image import naming
 from sparkwheels.scripts import SCRIPTS, apply_mods
-from sparkwheels.sources import redact_url
-from sparkwheels.util import console, files, process
+from sparkwheels.util import console, files, urls
 from sparkwheels.util.frozen import fingerprint
 
 MOUNT = "/run/sparkwheels-mods"
@@ -59,14 +59,14 @@ def add_mods(
         except StepFailed as failure:
             failure.hint = f"{_how_to_skip(mods, failure.message)}\n{failure.hint}"
             raise
-    run = [*container.run_words(program, cpu), "--rm", "--network=none", tag]
-    for note in process.run([*run, "cat", apply_mods.NOTES]).splitlines():
+    read_notes = ContainerSpec(tag, ["cat", str(apply_mods.NOTES)], cpu=cpu)
+    for note in EngineClient(program).run(read_notes).splitlines():
         console.warn(note)
     return tag
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return bool(re.search(SECRET_NAME, name)) or redact_url(value) != value
+    return bool(re.search(SECRET_NAME, name)) or urls.has_password(value)
 
 
 def _how_to_skip(mods: Mapping[str, Path], output: str) -> str:
