@@ -35,7 +35,7 @@ def main(scratch: Path) -> None:
 
     def ours(source: Source) -> None:
         vault.lay_out(source, tree)
-        patches.apply(project.patches["vllm"], tree, recipe.includes)
+        patches.apply(project.loaded.patches_for("vllm", None), tree, recipe.includes)
 
     def seconds(work: Callable[[], object]) -> float:
         tree.mkdir()

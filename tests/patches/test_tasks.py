@@ -212,8 +212,12 @@ def test_edit_carries_a_patch_to_a_newer_source(shop):
     assert (tree / "hello/core.py").read_text() == edited(8, 25)
     assert "-line 9\n+edit 9\n" in (tree / "hello/core.py.rej").read_text()
     write_files(tree, {"hello/core.py": edited(8, 9, 25), "hello/core.py.rej": None})
-    shop.run("patches.edit", "a.patch", "--save")
-    assert shop.result({"hello/core.py": edited(8)}) == {"hello/core.py": edited(8, 9, 25)}
+    saved = Path(shop.run("patches.edit", "a.patch", "--save")["path"])
+    assert saved.name == "0001-a@1.1.patch"
+    tree = write_files(shop.root / "main", {"hello/core.py": edited(8)})
+    patches.apply([patches.load(saved, "")], tree)
+    assert (tree / "hello/core.py").read_text() == edited(8, 9, 25)
+    assert [status["state"] for status in shop.run("patches.check")["patches"]] == ["applies"]
 
 
 def test_edits_that_cannot_be_saved_are_not_lost(shop):

@@ -25,7 +25,9 @@ def read(tree):
 def test_the_shipped_version_with_the_patches_of_profile_source(home, tmp_path):
     project = Project.open("source", offline=True)
     tree = from_sdist(home, project.profile.components["vllm"].sdist, CMAKE, tmp_path)
-    fates = patches.apply(project.patches["vllm"], tree, lambda path: path.startswith(CMAKE))
+    fates = patches.apply(
+        project.loaded.patches_for("vllm", None), tree, lambda path: path.startswith(CMAKE)
+    )
     assert "applies" in {fate.state for fate in fates if "0004" in str(fate.patch)}
     found = read(tree)
     # Declared as an archive, at a URL that is pieced together, and with another pin for ROCm.

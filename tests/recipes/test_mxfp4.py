@@ -30,5 +30,5 @@ def test_qutlass_is_built_as_code_that_a_gb10_loads(home, tmp_path):
     need(shutil.which("cmake"), "cmake")
     tree = from_sdist(home, "vllm==0.14.0", ("CMakeLists.txt", "cmake/"), tmp_path)
     assert qutlass_archs(tree) == ["12.0a"]
-    patches.apply(Project.open("mxfp4", offline=True).patches["vllm"], tree)
+    patches.apply(Project.open("mxfp4", offline=True).loaded.patches_for("vllm", None), tree)
     assert qutlass_archs(tree) == ["12.0f"]

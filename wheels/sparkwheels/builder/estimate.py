@@ -107,7 +107,7 @@ def _workload(
     with host.home.scratch("estimate") as root:
         job = Job(profile, host, target, budget, root)
         if recipe.compiles and target.source and host.vault.has(target.source):
-            profile.lay_out(host.vault, target.component, target.source, job.tree)
+            job.lay_out_source()
         work = recipe.workload(job)
         if not (count_parts and work.in_parts.files and all(map(host.vault.has, target.sources()))):
             return work

@@ -13,6 +13,7 @@ from sparkwheels.core.pins import PackageFile, UrlPin
 from sparkwheels.engines import Sandbox
 from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
+from sparkwheels.patches import PatchStatus
 from sparkwheels.profile.loaded import LoadedProfile
 from sparkwheels.recipes.context import BuildContext, Costs
 from sparkwheels.scripts import SCRIPTS, compiler_launcher
@@ -65,7 +66,15 @@ class Job(BuildContext):
 
     def needed_source(self, distribution: str) -> AbstractContextManager[Path]:
         need = next(need for need in self.target.needs.values() if need.locked.name == distribution)
-        return self.profile.patched_source(self.vault, need.component, need.source)
+        version = need.locked.version
+        return self.profile.patched_source(self.vault, need.component, need.source, version)
+
+    def lay_out_source(self) -> list[PatchStatus]:
+        """Write the patched source as `tree`, if the component has a source."""
+        if not self.source:
+            return []
+        version = self.locked.version
+        return self.profile.lay_out(self.vault, self.component, self.source, version, self.tree)
 
     def compile(self, sandbox: Sandbox, doing: str, *argv: str, costs: Costs = ()) -> None:
         label = f"{self.component}: {doing}"

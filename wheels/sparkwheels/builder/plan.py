@@ -105,7 +105,7 @@ def _target(
     earlier: Mapping[str, Target],
     source: Source | None = None,
 ) -> Target:
-    settings, patches = profile.settings, profile.patches[name]
+    settings, patches = profile.settings, profile.patches_for(name, lock.components[name].version)
     recipe = settings.components[name].with_kernels(lock.model_modules())
     locked = lock.components[name]
     python = host.engine.toolchain.python

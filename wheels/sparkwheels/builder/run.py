@@ -63,14 +63,14 @@ def prepare(host: BuildHost, jobs: Sequence[Job]) -> None:
 
 def _lay_out(job: Job) -> Failure | None:
     """Write a job's patched source tree. Return any failure, so that all are reported together."""
-    name, source = job.target.component, job.target.source
+    name = job.target.component
     usage.save_costs(job.host.home, usage.Usage.read(job.root))  # A killed build could not.
     for leftover in (job.root, job.log):
         files.remove(leftover)
     job.root.mkdir(parents=True)
     try:
         with about(name):
-            statuses = job.profile.lay_out(job.vault, name, source, job.tree) if source else []
+            statuses = job.lay_out_source()
     except Failure as failure:
         return failure
     for status in statuses:

@@ -109,7 +109,7 @@ def edit(
     if new:
         component = move_pin.choose(project, component)
         session = sessions.new(project, component, patch)
-        session.open(
+        session.open_new(
             component, f"Why: {' '.join(patch.split())}\nDrop when: it is upstream.", to=to
         )
     elif (session := sessions.find(project, patch)).is_open:
@@ -177,9 +177,16 @@ def status_table(statuses: "list[PatchStatus]") -> "Table":
 def _save(session: "PatchEdit") -> Outcome | None:
     if not (saved := session.save()):
         return None
-    patch, statuses = saved
-    data = {"patch": patch.name, "state": "saved", "path": session.file, "files": patch.paths}
-    return Outcome(
-        data | {"patches": [status.model_dump() for status in statuses]},
-        [f"Wrote {session.file}, which changes {', '.join(patch.paths)}.", status_table(statuses)],
-    )
+    patch = saved.patch
+    text = f"Wrote {saved.file}, which changes {', '.join(patch.paths)}."
+    if saved.also_used_by:
+        text += f"\nThese profiles get the edit too: {', '.join(saved.also_used_by)}."
+    data = {
+        "patch": patch.name,
+        "state": "saved",
+        "path": saved.file,
+        "files": patch.paths,
+        "patches": [status.model_dump() for status in saved.statuses],
+        "also_used_by": saved.also_used_by,
+    }
+    return Outcome(data, [text, status_table(saved.statuses)])

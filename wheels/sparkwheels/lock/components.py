@@ -65,7 +65,7 @@ class _NeededSources:
         name = next(name for name, locked in self._needed.items() if locked.name == distribution)
         recipe = self._profile.settings.components[name]
         source = source_of(recipe, self._needed[name].source, self.cpu, SPARK[1])
-        return self._profile.patched_source(self.vault, name, source)
+        return self._profile.patched_source(self.vault, name, source, self._needed[name].version)
 
 
 def is_current(
@@ -82,7 +82,7 @@ def is_current(
         old.version,
     ):
         return False
-    return old.spec == _metadata_hash(context, name, old.source, needed, old.watches)
+    return old.spec == _metadata_hash(context, name, old.source, old.version, needed, old.watches)
 
 
 def lock_component(
@@ -102,7 +102,8 @@ def lock_component(
     # Both come from one snapshot, or an edit that was saved in between would never be noticed.
     with context.vault.local.snapshot(Path(recipe.path)) if recipe.path else nullcontext():
         metadata = _read_metadata(context, name, source, old, needed, kept)
-        metadata_hash = _metadata_hash(context, name, source, needed, metadata.watches)
+        version = _public_version(recipe.version or metadata.version)
+        metadata_hash = _metadata_hash(context, name, source, version, needed, metadata.watches)
     recipe.check_reachable(_NeededSources(context, needed), needed)
     faults: list[Failure] = []
 
@@ -127,7 +128,7 @@ def lock_component(
         builds_alone=metadata.builds_alone,
         pure=metadata.pure,
         name=requirements.canonical(metadata.name),
-        version=_public_version(recipe.version or metadata.version),
+        version=version,
         requires=tuple(dict.fromkeys(map(requirements.checked, metadata.requires))),
         build_requires=tuple(sorted(set(map(requirements.checked, metadata.build_requires)))),
         source=source,
@@ -139,6 +140,7 @@ def _metadata_hash(
     context: LockContext,
     name: str,
     source: Pinned | None,
+    version: str,
     needed: Mapping[str, LockedComponent],
     watches: Sequence[str],
 ) -> str:
@@ -148,7 +150,8 @@ def _metadata_hash(
     def is_packaging(path: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in (*recipe.packaging_files, *watches))
 
-    patches = [p.digest for p in context.profile.patches[name] if any(map(is_packaging, p.paths))]
+    series = context.profile.patches_for(name, version)
+    patches = [patch.digest for patch in series if any(map(is_packaging, patch.paths))]
     local = recipe.path and context.vault.local.digest(Path(recipe.path), is_packaging)
     settings = [recipe.recipe, recipe.revision, recipe.metadata_settings(), recipe.version]
     if recipe.rewrites_ptx:
@@ -186,15 +189,17 @@ def _check_hash(context: LockContext, recipe: Recipe, source: Pinned | None) -> 
             )
 
 
-def _guess_version(
-    context: LockContext, name: str, source: Pinned | None, old: LockedComponent | None, tree: Path
-) -> str:
-    """Return the version to use if the tree does not state its own."""
-    recipe = context.profile.settings.components[name]
-    if known := recipe.version or version_of(context.vault, recipe, source):
+def known_version(
+    vault: Vault, recipe: Recipe, source: Pinned | None, old: LockedComponent | None
+) -> str | None:
+    """Return the source's version, if it can be told without reading the tree."""
+    if known := recipe.version or version_of(vault, recipe, source):
         return known
-    if old and source and old.source == source:
-        return old.version
+    return old.version if old and source and old.source == source else None
+
+
+def _guess_version(recipe: Recipe, name: str, old: LockedComponent | None, tree: Path) -> str:
+    """Return the version to use if neither the pin nor the project states one."""
     if stated := sdist_metadata(tree)["Version"]:
         return _public_version(stated)
     guess = old.version if old else UNKNOWN_VERSION
@@ -223,7 +228,8 @@ def _read_metadata(
 ) -> SourceMetadata:
     recipe = context.profile.settings.components[name]
     source = source_of(recipe, pinned, context.cpu, SPARK[1])
-    with context.profile.patched_source(context.vault, name, source) as tree:
+    known = known_version(context.vault, recipe, pinned, old)
+    with context.profile.patched_source(context.vault, name, source, known) as tree:
         log = context.vault.home.logs / f"{context.profile.name}-{name}-metadata.log"
         files.remove(log)
 
@@ -248,7 +254,7 @@ def _read_metadata(
             bare = Sandbox(host.engine, tree.parent, log)
             return environments.activate(host, bare, environment).adding(recipe.env)
 
-        version = _guess_version(context, name, pinned, old, tree)
+        version = known or _guess_version(recipe, name, old, tree)
         releases = PublishedReleases(context.vault, context.cpu, kept)
         cuda, driver = context.profile.settings.cuda, context.profile.settings.driver
         archive = context.vault.file(source) if isinstance(source, PackageFile | UrlPin) else None

@@ -23,6 +23,7 @@ class Patch:
     header: str = field(repr=False)
     diffs: tuple[FileDiff, ...] = field(repr=False)
     texts: tuple[str, ...] = field(repr=False)  # Of each diff, as the file has it.
+    remark: str = ""  # Added to the report of a conflict.
 
 
 def load(path: Path, name: str, *, any_paths: bool = False) -> Patch:

@@ -135,11 +135,8 @@ def _apply_in_memory(
             merged_until = number + merged
             statuses.append(PatchStatus(patch=patch.name, state="already upstream"))
         else:
-            statuses.append(
-                PatchStatus(
-                    patch=patch.name, state="conflicts", detail="; ".join(forward.mismatches)
-                )
-            )
+            detail = "; ".join(filter(None, [*forward.mismatches, patch.remark]))
+            statuses.append(PatchStatus(patch=patch.name, state="conflicts", detail=detail))
     return overlay, statuses
 
 

@@ -3,10 +3,13 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sparkwheels.core.home import Home
 from sparkwheels.util.errors import BadInput, suggest
+
+if TYPE_CHECKING:
+    from sparkwheels.patches.forms import PatchForms
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
@@ -58,13 +61,17 @@ class Workspace:
         candidates = (self.lock_to_write(name), self.profile_path(name).with_suffix(".lock"))
         return next((path for path in candidates if path.exists()), None)
 
-    def patch_path(self, name: str) -> Path | None:
-        candidates = (root / "patches" / name for root in self.roots)
-        return next((path for path in candidates if path.is_file()), None)
+    def patch(self, name: str) -> "PatchForms":
+        """Read a patch's forms. There are none if it does not exist."""
+        from sparkwheels.patches.forms import read_forms
+
+        return read_forms(name, (self.root or SHIPPED) / "patches", SHIPPED / "patches")
 
 
 def initialise(directory: Path) -> tuple[list[Path], list[Path]]:
-    """Copy the shipped profiles and patches. Returns the files written, and those left alone."""
+    """Copy the shipped profiles and patches. Return the files written, and those left alone."""
+    from sparkwheels.patches.forms import is_hidden
+
     written: list[Path] = []
     kept: list[Path] = []
     for folder in ("pins", "patches"):
@@ -72,7 +79,7 @@ def initialise(directory: Path) -> tuple[list[Path], list[Path]]:
             destination = directory / source.relative_to(SHIPPED)
             if destination.exists():
                 kept.append(destination)
-                continue
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            written.append(shutil.copyfile(source, destination))
+            elif not is_hidden(source, directory / "patches", SHIPPED / "patches"):
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                written.append(shutil.copyfile(source, destination))
     return written, kept

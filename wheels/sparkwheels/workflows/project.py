@@ -16,7 +16,7 @@ from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.lock import file as lock_file
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
-from sparkwheels.patches import Patch
+from sparkwheels.patches.forms import PatchForms
 from sparkwheels.profile.loaded import LoadedProfile, read_patches
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.sources import Vault
@@ -81,7 +81,7 @@ class Project:
         )
 
     @cached_property
-    def patches(self) -> dict[str, tuple[Patch, ...]]:
+    def patches(self) -> dict[str, tuple[PatchForms, ...]]:
         return read_patches(self.workspace, self.file, self.profile)
 
     @property

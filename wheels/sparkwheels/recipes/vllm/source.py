@@ -35,6 +35,7 @@ from sparkwheels.util.errors import Failure
 
 METADATA_SOURCES = ("pyproject.toml", "setup.py", "requirements/", "README", "LICENSE")
 OWN_EXTENSION = re.compile(r"define_\w*extension_target\(\s*(\w+)")
+STABLE_ABI = re.compile(r"USE_SABI\s+3\.(\d+)")
 RELEASE_CUTLASS = "vllm/third_party/fmha_sm100/cutlass/"
 CUTLASS_FOLDERS = {
     "DIR": ".",
@@ -151,7 +152,16 @@ class Vllm(VllmTree):
             if self.externals == "release"
             else ", externals too"
         )
-        return WheelContents(members, f"kernels compiled here{theirs}", notes)
+        return WheelContents(members, f"kernels compiled here{theirs}", notes, [self._tag(context)])
+
+    def _tag(self, context: BuildContext) -> str:
+        """Return the wheel's tag, for the oldest Python that upstream builds this version for."""
+        if matching.release_input(context):
+            python = wheelfile.tags_of(self._release_wheel(context).name)[0].partition("-")[0]
+        else:
+            minors = STABLE_ABI.findall(files.read_text(context.tree / "CMakeLists.txt"))
+            python = f"cp3{max(map(int, minors), default=8)}"
+        return f"{python}-abi3-linux_{context.cpu}"
 
     def _native_inputs(self, context: BuildContext) -> list[object]:
         """Return what the compiled libraries are kept under."""
@@ -215,5 +225,5 @@ class Vllm(VllmTree):
         sandbox = context.sandbox.adding(env)
         out = pep517.call_hook(sandbox, "metadata", f"{context.component}: writing its metadata")
         [folder] = out.glob("*.dist-info")
-        header = wheelfile.wheel_header([f"cp38-abi3-linux_{context.cpu}"])
+        header = wheelfile.wheel_header([self._tag(context)])
         return {**wheelfile.tree_members(folder, f"{folder.name}/"), f"{folder.name}/WHEEL": header}

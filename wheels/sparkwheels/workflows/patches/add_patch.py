@@ -84,7 +84,7 @@ def begin(
         require_effect(change.paths)
     paths = [path for path in change.paths if not escapes(path)]
     opened = edit_patch.new(project, component, name or change.title)
-    opened.open(component, _header(change, why, drop_when), make_change, paths)
+    opened.open_new(component, _header(change, why, drop_when), make_change, paths)
     return opened
 
 

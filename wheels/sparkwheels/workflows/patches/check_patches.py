@@ -9,32 +9,36 @@ from sparkwheels.util.errors import BadInput, Failure, about, raise_all
 from sparkwheels.workflows.project import Project
 
 
-def source(project: Project, name: str, lock: Lock) -> Source:
-    """Return the locked source if the profile still asks for it, else a freshly pinned one."""
-    recipe = project.profile.components[name]
-    pinned = lock.components[name].source if name in lock.components else None
+def source(project: Project, name: str, lock: Lock) -> tuple[Source, str | None]:
+    """Return a component's source, and its version if that is known.
+
+    It is the locked source if the profile still asks for that, and else a freshly pinned one.
+    """
+    recipe, locked = project.profile.components[name], lock.components.get(name)
+    pinned = locked.source if locked else None
     spec = recipe.source_spec()
     with about(name):
         if not (pinned and pinned.asked == str(spec)):
             pinned = components.pin_spec(project.vault, spec) if spec else None
-        if found := source_of(recipe, pinned, project.cpu, SPARK[1]):
-            return found
-        raise BadInput("it has no source to patch", "Patch the component that it needs.")
+        if not (found := source_of(recipe, pinned, project.cpu, SPARK[1])):
+            raise BadInput("it has no source to patch", "Patch the component that it needs.")
+        if locked and locked.source == pinned and not (recipe.version or recipe.version_from_tags):
+            return found, locked.version  # The project stated it, and builds go by it.
+        return found, components.known_version(project.vault, recipe, pinned, locked)
 
 
 def statuses(project: Project, lock: Lock, only: str = "") -> dict[str, list[PatchStatus]]:
     """Return the patches' statuses, for each component that has patches."""
     found: dict[str, list[PatchStatus]] = {}
     faults: list[Failure] = []
-    for name, series in project.patches.items():
-        if not series or only not in ("", name):
+    for name, recipe in project.profile.components.items():
+        if not recipe.patches or only not in ("", name):
             continue
-        recipe = project.profile.components[name]
-        touched = {path for patch in series for path in patch.paths}
         try:
             with project.home.scratch("patches") as folder:
                 tree = folder / "src"
-                recipe.lay_out(project.vault, source(project, name, lock), tree, touched)
+                pinned, version = source(project, name, lock)
+                series = project.loaded.unpack(project.vault, name, pinned, version, tree)
                 found[name] = check(series, tree, recipe.includes)
         except Failure as fault:
             faults.append(fault)

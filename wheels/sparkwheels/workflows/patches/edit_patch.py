@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from packaging.version import Version
+
+from sparkwheels.core.pins import Source
+from sparkwheels.lock.model import Lock
 from sparkwheels.patches import series
+from sparkwheels.patches.forms import FIRST, form_name
 from sparkwheels.patches.patch import Patch, from_bytes
 from sparkwheels.patches.worktree import PatchWorktree
 from sparkwheels.util import console, files, process
@@ -15,6 +20,7 @@ from sparkwheels.util.errors import BadInput, Failure, suggest
 from sparkwheels.util.frozen import Frozen, fingerprint
 from sparkwheels.util.paths import escapes
 from sparkwheels.workflows.patches import check_patches
+from sparkwheels.workflows.patches.save_form import Destination, choose_destination
 from sparkwheels.workflows.pins import move_pin
 from sparkwheels.workflows.pins.edit_profile import ProfileEdit
 from sparkwheels.workflows.project import Project
@@ -27,6 +33,16 @@ class EditRecord(Frozen):
     name: str
     component: str
     opened_from: str | None  # The hash of the patch's file, unless it is a new one.
+    form: str = str(FIRST)  # The version at which the opened form starts.
+    version: str | None = None  # The source's.
+
+
+@dataclass(frozen=True)
+class SavedPatch:
+    patch: Patch
+    file: Path
+    statuses: list[series.PatchStatus]  # Its own, and those of the patches after it.
+    also_used_by: list[str]  # The other profiles that get this edit.
 
 
 @dataclass(frozen=True)
@@ -48,63 +64,83 @@ class PatchEdit:
         return PatchWorktree(self.folder / "tree")
 
     @property
-    def file(self) -> Path:
-        return self.project.workspace.writable_root() / "patches" / self.name
-
-    @property
     def is_open(self) -> bool:
         return self.folder.exists()
 
     def command(self, flags: str = "") -> str:
         return f"sparkwheels patches.edit {self.name} --profile {self.project.name} {flags}".strip()
 
-    def open(
+    def open_new(
         self,
         component: str,
         header: str,
         change: Callable[[PatchWorktree], None] = lambda _: None,
         paths: Sequence[str] = (),
-        *,
         to: str = "",
+    ) -> None:
+        """Lay out the source with the profile's patches, and have `change` make this one."""
+        ProfileEdit.start(self.project).require_own_file()
+        source, version = self._source(component, to)
+        self._open(self._record(component, FIRST, version), source, header, change, paths)
+
+    def open_tracked(self, to: str = "") -> None:
+        """Lay out the source with the earlier patches, and with as much of this one as fits."""
+        component, forms = next(
+            (component, patch)
+            for component, patches in self.project.patches.items()
+            for patch in patches
+            if patch.name == self.name
+        )
+        source, version = self._source(component, to)
+        patch = forms.for_version(version)
+        includes = self.project.profile.components[component].includes
+        pairs = zip(patch.diffs, patch.texts, strict=True)
+        left_out = "".join(text for diff, text in pairs if not any(map(includes, diff.paths)))
+        record = self._record(component, forms.start_for(version), version)
+        change = apply_or_reject(patch, includes)
+        self._open(record, source, patch.header, change, patch.paths, left_out)
+
+    def _source(self, component: str, to: str) -> tuple[Source, str | None]:
+        if not to:
+            return check_patches.source(self.project, component, self.project.stored_lock())
+        moved = move_pin.point(ProfileEdit.start(self.project), component, to).project
+        return check_patches.source(moved, component, Lock())  # Look the ref up afresh.
+
+    def _record(self, component: str, form: Version, version: str | None) -> EditRecord:
+        return EditRecord(
+            name=self.name,
+            component=component,
+            opened_from=self._hash(form),
+            form=str(form),
+            version=version,
+        )
+
+    def _open(
+        self,
+        record: EditRecord,
+        source: Source,
+        header: str,
+        change: Callable[[PatchWorktree], None],
+        paths: Sequence[str],
         left_out: str = "",
     ) -> None:
-        """Lay out the source with the earlier patches, and have `change` make this one."""
-        project, edit = self.project, ProfileEdit.start(self.project)
-        recipe = project.profile.components[component]
-        if self.name not in recipe.patches:
-            edit.require_own_file()
-        moved = move_pin.point(edit, component, to).project if to else project
-        lock = project.stored_lock()
-        if to:  # Even a ref that the profile has already is looked up afresh.
-            lock = lock.model_copy(update={"components": {}})
-        source = check_patches.source(moved, component, lock)
-        earlier, _ = self._neighbours(component)
-        record = EditRecord(name=self.name, component=component, opened_from=self._hash())
-        with console.progress(f"Laying out {component}"), files.atomic(self.folder) as folder:
-            recipe.lay_out(project.vault, source, tree := folder / "tree")
+        vault, recipe = self.project.vault, self.project.profile.components[record.component]
+        earlier, _ = self._neighbours(record)
+        with (
+            console.progress(f"Laying out {record.component}"),
+            files.atomic(self.folder) as folder,
+        ):
+            recipe.lay_out(vault, source, tree := folder / "tree")
             if recipe.wheel:  # A patch may know a wheel's file by another name, as under src/.
                 named = {*paths, *(path for patch in earlier for path in patch.paths)}
                 absent = [path for path in named if not (tree / path).exists()]
-                recipe.lay_out(project.vault, source, tree, absent)
+                recipe.lay_out(vault, source, tree, absent)
             series.apply(earlier, tree, recipe.includes)
             (worktree := PatchWorktree(tree)).start()
             change(worktree)
             (folder / "notes.json").write_text(record.model_dump_json())
             (folder / "header.txt").write_bytes(_bytes(header + "\n"))
             (folder / "left-out.diff").write_bytes(_bytes(left_out))
-
-    def open_tracked(self, to: str = "") -> None:
-        component, patch = next(
-            (component, patch)
-            for component, patches in self.project.patches.items()
-            for patch in patches
-            if patch.name == self.name
-        )
-        includes = self.project.profile.components[component].includes
-        pairs = zip(patch.diffs, patch.texts, strict=True)
-        left_out = "".join(text for diff, text in pairs if not any(map(includes, diff.paths)))
-        change = apply_or_reject(patch, includes)
-        self.open(component, patch.header, change, patch.paths, to=to, left_out=left_out)
 
     def run(self, argv: Sequence[str]) -> None:
         """Run an editor, a shell or a script in the tree. Our stdout is kept for the result."""
@@ -119,11 +155,8 @@ class PatchEdit:
         if exit_status:
             raise Failure(f"{argv[0]} exited with status {exit_status}", hint)
 
-    def save(self) -> tuple[Patch, list[series.PatchStatus]] | None:
-        """Write the patch, and return it with its own and the later patches' statuses.
-
-        If there are no edits, return None and leave the patch open.
-        """
+    def save(self) -> SavedPatch | None:
+        """Write the patch. If there are no edits, return None and leave it open."""
         record = EditRecord.model_validate_json((self.folder / "notes.json").read_text())
         component = self.project.component(record.component)
         recipe = self.project.profile.components[component]
@@ -134,7 +167,7 @@ class PatchEdit:
                 f"says and delete it. Then run `{self.command('--save')}`.\n"
                 f"To give up, and delete that tree, run `{self.command('--discard')}`.",
             )
-        if record.opened_from != self._hash():
+        if record.opened_from != self._hash(Version(record.form)):
             raise Failure(
                 f"patches/{self.name} has changed since it was opened",
                 f"Copy your edits from {self.worktree.tree}, and start again with --discard.",
@@ -145,30 +178,43 @@ class PatchEdit:
         data = (header.strip() + b"\n\n").lstrip() + _bytes(diff) + left_out
         patch = from_bytes(data, self.name)
         refuse_ineffective(self.project, component, patch.paths)
-        from_here = [patch, *self._neighbours(component)[1]]
+        from_here = [patch, *self._neighbours(record)[1]]
         with self.project.home.scratch("patches") as folder:
             tree = folder / "src"
             self.worktree.write_base(tree, {path for each in from_here for path in each.paths})
             statuses = series.check(from_here, tree, recipe.includes)
         if statuses[0].state == "conflicts":
             raise Failure(f"the edits make no usable patch: {statuses[0].detail}")
+        forms = self.project.workspace.patch(self.name)
+        destination = choose_destination(self.project, forms, Version(record.form), record.version)
         edit = ProfileEdit.start(self.project)
         edit = edit if self.name in recipe.patches else edit.add_patch(component, self.name)
-        with edit.saving(), files.atomic(self.file) as partial:
-            partial.write_bytes(data)
+        with edit.saving():
+            self._write(destination, data)
         self.discard()
-        return patch, statuses
+        return SavedPatch(patch, self._file(destination.start), statuses, destination.also_used_by)
 
     def discard(self) -> None:
         files.remove(self.folder)
 
-    def _hash(self) -> str | None:
-        path = self.project.workspace.patch_path(self.name)
+    def _file(self, start: Version) -> Path:
+        return self.project.workspace.writable_root() / "patches" / form_name(self.name, start)
+
+    def _write(self, destination: Destination, data: bytes) -> None:
+        contents = {start: file.read_bytes() for start, file in destination.copies.items()}
+        # The edit comes last, so that an interrupted save loses no form.
+        for start, content in (contents | {destination.start: data}).items():
+            # Resolve the path, or a linked patch would be replaced by a plain file.
+            with files.atomic(self._file(start).resolve()) as partial:
+                partial.write_bytes(content)
+
+    def _hash(self, form: Version) -> str | None:
+        path = self.project.workspace.patch(self.name).files.get(form)
         return files.sha256(path) if path else None
 
-    def _neighbours(self, component: str) -> tuple[Sequence[Patch], Sequence[Patch]]:
+    def _neighbours(self, record: EditRecord) -> tuple[Sequence[Patch], Sequence[Patch]]:
         """Return the patches before this one, and those after it. A new one comes last."""
-        patches = self.project.patches[component]
+        patches = self.project.loaded.patches_for(record.component, record.version)
         place = next(
             (n for n, patch in enumerate(patches) if patch.name == self.name), len(patches)
         )

@@ -5,8 +5,8 @@ them would get only half of the move, such as the new FlashInfer beside its old 
 where it was instead, by writing the old sources into its file.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from sparkwheels import profile
@@ -19,6 +19,7 @@ from sparkwheels.util.errors import Failure, Unreachable
 from sparkwheels.workflows.patches import check_patches
 from sparkwheels.workflows.pins.edit_profile import ProfileEdit
 from sparkwheels.workflows.pins.locking import lock_context
+from sparkwheels.workflows.pins.siblings import siblings
 from sparkwheels.workflows.project import Project
 
 
@@ -65,18 +66,14 @@ def update_descendants(
     return updates
 
 
-def _descendants(project: Project) -> Iterator[Project]:
-    """Yield the profiles that extend this one, each after its parent. Broken ones are skipped."""
-    found: dict[str, tuple[list[Path], Profile]] = {}
-    for name in project.workspace.profiles():
-        try:
-            lineage = profile.lineage(project.workspace, name)
-            if project.file in lineage[1:]:
-                found[name] = lineage, profile.load(project.workspace, name)
-        except Failure:
-            continue
-    for name in sorted(found, key=lambda name: len(found[name][0])):
-        yield replace(project, name=name, profile=found[name][1])
+def _descendants(project: Project) -> list[Project]:
+    """Return the profiles that extend this one, each after its parent."""
+
+    def ancestors(each: Project) -> list[Path]:
+        return profile.lineage(each.workspace, each.name)[1:]
+
+    found = [each for each in siblings(project) if project.file in ancestors(each)]
+    return sorted(found, key=lambda each: len(ancestors(each)))
 
 
 def _differs(component: str, one: Profile, other: Profile) -> bool:

@@ -128,8 +128,8 @@ def _workspace(project: Project, lock: Lock) -> dict[str, bytes]:
     for path in profile.lineage(workspace, project.name):
         found[f"pins/{path.name}"] = _without_credentials(files.read_text(path)).encode()
     for patch in (patch for series in project.patches.values() for patch in series):
-        if file := workspace.patch_path(patch.name):
-            found[f"patches/{Path(patch.name)}"] = file.read_bytes()
+        for name, file in patch.files_by_name().items():
+            found[f"patches/{Path(name)}"] = file.read_bytes()
     return found
 
 
