@@ -17,12 +17,12 @@ from functools import cached_property
 from pathlib import Path
 
 import requests
-from sparkwheels.home import Home
-from sparkwheels.project import Project
 
 from gitserver import GitServer
 from packageserver import PackageServer
 from sparkwheels import engines, index
+from sparkwheels.core.home import Home
+from sparkwheels.workflows.project import Project
 from support import FIXTURES, sparkwheels
 
 RECORDED = Path(__file__).with_name("released")

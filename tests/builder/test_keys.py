@@ -47,7 +47,7 @@ CHANGES = [
     ("profile", {"runtime": {"overrides": ["transformers==4.57.0"]}}, VLLM),
     ("profile", {"base": {"apt": ["libnuma-dev"]}}, COMPILED),
     ("profile", {"base": {"image": "example.org/other:1"}}, COMPILED),
-    ("cpu", "x86_64", ALL),
+    ("cpu", "x86_64", ALL - {"flashinfer", "cuda-home"}),
     ("toolchain", {"compiler": "g++ 14.2.0"}, COMPILED),
     ("toolchain", {"glibc": "2.41"}, COMPILED),
     ("toolchain", {"python": "3.13"}, COMPILED | CUBIN | {"triton"}),

@@ -1,10 +1,11 @@
 """The same inputs give the keys and digests that they gave in the first release."""
 
 import pytest
-from sparkwheels.build.budget import Budget
 
 from release_1 import project_on
-from sparkwheels import patches, pipeline
+from sparkwheels import patches
+from sparkwheels.builder.budget import Budget
+from sparkwheels.workflows import pipeline
 
 SPARK = {
     "system": "Ubuntu 24.04",
@@ -91,7 +92,7 @@ def key_of(project, component):
     def stop(project, targets, ready, budget):
         raise Planned({target.component: target.key for target in targets})
 
-    request = pipeline.Request(Budget(1, 1 << 30), only=[component], locked=True, builder=stop)
+    request = pipeline.BuildRequest(Budget(1, 1 << 30), only=[component], locked=True, builder=stop)
     with pytest.raises(Planned) as planned:
         pipeline.run(project, request)
     return planned.value.args[0][component]

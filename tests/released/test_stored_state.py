@@ -3,11 +3,11 @@
 import json
 import os
 
-from sparkwheels.build.budget import Budget
-from sparkwheels.home import Home
-
 from release_1 import project_on
-from sparkwheels import index, pipeline, sources
+from sparkwheels import index, sources
+from sparkwheels.builder.budget import Budget
+from sparkwheels.core.home import Home
+from sparkwheels.workflows import pipeline
 from support import sparkwheels
 
 FIRST, LIVE = "7de5ac5682d7", "9fa41f55ba0e"
@@ -26,7 +26,7 @@ def demo(state):
 
 def test_nothing_is_built_and_the_release_keeps_its_id(state):
     lock = (state / "workspace/pins/demo.lock").read_bytes()
-    done = pipeline.run(demo(state), pipeline.Request(Budget(1, 1 << 30)))
+    done = pipeline.run(demo(state), pipeline.BuildRequest(Budget(1, 1 << 30)))
     assert (done.release.id, done.promoted) == (LIVE, True)
     assert [(r.wheel.key, r.action) for r in done.results.values()] == [("e17aee434618", "cached")]
     assert (state / "workspace/pins/demo.lock").read_bytes() == lock

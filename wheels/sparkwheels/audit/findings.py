@@ -31,6 +31,9 @@ def build_report(
     for package in members:
         findings += _wheel_findings(package, archs, driver, upstream)
     findings += kernels.family_findings(policy.require, libraries, archs, driver, upstream.families)
+    binaries = [binary for package in members for binary in package.contents.binaries.values()]
+    findings += kernels.ptx_findings(policy.native, binaries, archs, driver, upstream.families)
+    findings += kernels.stub_findings(policy.forbid, binaries, archs, upstream.families)
     findings += library_findings(members, dependencies, stack)
     findings += packages.duplicate_findings(members)
     findings += packages.conflict_findings(members, dependencies, upstream.matched_sets)

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 from sparkwheels.audit.binary import Binary
+from sparkwheels.audit.families import Kind
 from sparkwheels.audit.report import Counts, FatbinVerdict, Finding, Library, Loading, total
 from sparkwheels.audit.rules import Choice, choose, fits
 from sparkwheels.audit.upstream import Family
@@ -79,6 +81,54 @@ def family_findings(
             yield Finding(id=f"missing-family:{family}", message=message)
 
 
+def ptx_findings(
+    native: Sequence[str],
+    binaries: Sequence[Binary],
+    archs: Sequence[Arch],
+    driver: int,
+    known: Mapping[str, Family],
+) -> Iterator[Finding]:
+    """Find the families that should be machine code alone, and have PTX."""
+    fatbins = [fatbin for binary in binaries for fatbin in binary.fatbins] if native else []
+    loaded_as_ptx: set[str] = set()
+    with_spare_ptx: set[str] = set()
+    for fatbin, arch in product(fatbins, archs):
+        choice = choose(fatbin, arch, driver)
+        if choice.verdict == "unloadable":
+            continue
+        families = {family for family, _ in _families(choice, arch)}
+        if choice.image.ptx:
+            loaded_as_ptx |= families
+        # PTX with an `a` suffix serves only the GPU that has the machine code already.
+        elif any(image.ptx and image.arch.suffix == "a" and fits(image, arch) for image in fatbin):
+            with_spare_ptx |= families
+    for family in native:
+        if family in loaded_as_ptx:
+            fault = "the driver would have to compile some of it from PTX"
+        elif family in with_spare_ptx:
+            fault = "it also holds PTX that no GPU would use"
+        else:
+            continue
+        message = f"{known[family].title} must be machine code alone, but {fault}"
+        yield Finding(id=f"not-native:{family}", message=message)
+
+
+def stub_findings(
+    forbidden: Sequence[str],
+    binaries: Sequence[Binary],
+    archs: Sequence[Arch],
+    known: Mapping[str, Family],
+) -> Iterator[Finding]:
+    """Find the forbidden families that are present, with no kernel written for any arch."""
+    for family in forbidden:
+        images = (image for binary in binaries for fatbin in binary.fatbins for image in fatbin)
+        kinds = {kind for image in images for kind, _ in image.families if kind.family == family}
+        if kinds and not any(_is_written_for(kind, arch) for kind in kinds for arch in archs):
+            gpus = join([arch.sm for arch in archs], "or")
+            message = f"{known[family].title} is compiled in, but was not written for {gpus}"
+            yield Finding(id=f"forbidden-family:{family}", message=message)
+
+
 def join(words: Sequence[str], last: str = "and") -> str:
     """Join words as a sentence does: "a, b and c"."""
     return f" {last} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
@@ -110,8 +160,12 @@ def _loading(binary: Binary, arch: Arch, driver: int) -> Loading:
 
 def _families(choice: Choice, arch: Arch) -> Iterator[tuple[str, int]]:
     for kind, number in choice.image.families:
-        if kind.first <= 10 * arch.major + arch.minor < kind.end:
+        if _is_written_for(kind, arch):
             yield kind.family, number
+
+
+def _is_written_for(kind: Kind, arch: Arch) -> bool:
+    return kind.first <= 10 * arch.major + arch.minor < kind.end
 
 
 def _titles(known: Mapping[str, Family], families: Iterable[str]) -> list[str]:

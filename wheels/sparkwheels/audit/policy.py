@@ -15,12 +15,20 @@ class Policy(Frozen):
         default=(),
         description="Kernel families that every arch must be able to load with the oldest driver.",
     )
+    native: tuple[str, ...] = Field(
+        default=(),
+        description="Kernel families that must be machine code, with no needless PTX beside it.",
+    )
+    forbid: tuple[str, ...] = Field(
+        default=(),
+        description="Kernel families to leave out, unless they were written for one of the archs.",
+    )
     accept: dict[str, str] = Field(
         default={},
         description="Findings that do not stop a release: an id or a glob, and the reason.",
     )
 
-    @field_validator("require")
+    @field_validator("require", "native", "forbid")
     @classmethod
     def _normalize_families(cls, given: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(re.sub(r"[\s_]+", "-", name.strip().lower()) for name in given))
@@ -34,8 +42,8 @@ class Policy(Frozen):
         return {pattern: reason.strip() for pattern, reason in given.items()}
 
     def check_families(self, known: Collection[str]) -> None:
-        """Raise ValueError if a required kernel family is not among the known ones."""
-        for name in self.require:
+        """Raise ValueError if it names a kernel family that is not among the known ones."""
+        for name in (*self.require, *self.native, *self.forbid):
             if name not in known:
                 raise ValueError(f"{name!r} is not a kernel family. {suggest(name, known)}")
 

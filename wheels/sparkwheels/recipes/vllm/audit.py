@@ -12,6 +12,8 @@ FAMILIES = {
     "fp8-gemm": Family(
         "FP8 GEMM", ("enable_sm|cutlass_3x_gemm_sm90_fp8", "float_e4m3_t", "[Gg]emm")
     ),
+    # This follows fp8-gemm, which takes that file's FP8 kernels. Its INT8 ones are left.
+    "scaled-mm-c2x": Family("scaled_mm_c2x", (r"enable_sm(75|80|89)_to_sm",)),
     "marlin-moe": Family("Marlin MoE", (r"^_ZN\d+marlin_moe_wna16\d+MarlinI",)),
     "marlin": Family("Marlin", (r"^_ZN6marlin6MarlinI",)),
     "hadamard": Family("Hadamard transform", ("hadamard_transform_kernel",)),

@@ -1,0 +1,64 @@
+"""Patch 0003 does what its header says, and the audit of profile core notices if it stops."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from audit.samples import audit, fatbin, ids, library, wheel
+from recipes.upstream_bench import from_sdist
+from sparkwheels import patches
+from sparkwheels.workflows.project import Project
+from support import need
+
+CMAKE = ("CMakeLists.txt", "cmake/")
+MARLIN = ("_ZN6marlin6MarlinILl1EEEvv",)
+C2X = ("_ZN7cutlass6KernelI19enable_sm80_to_sm89IiEEEvv",)
+
+
+def chosen_archs(tree, offered, target="12.1a"):
+    """Ask the tree's own CMake function what it compiles a file for."""
+    (tree / "ask.cmake").write_text(
+        "cmake_minimum_required(VERSION 3.20)\ninclude(cmake/utils.cmake)\n"
+        f'cuda_archs_loose_intersection(OUT "{";".join(offered)}" "{target}")\n'
+        'message(STATUS "${OUT}")\n'
+    )
+    return subprocess.check_output(["cmake", "-P", "ask.cmake"], cwd=tree, text=True).split()[1:]
+
+
+@pytest.mark.network
+def test_the_pinned_vllm_compiles_marlin_for_the_target_and_skips_c2x(home, tmp_path):
+    need(shutil.which("cmake"), "cmake")
+    project = Project.open("core", offline=True)
+    version = project.stored_lock().components["vllm"].version
+    tree = from_sdist(home, f"vllm=={version}", CMAKE, tmp_path)
+
+    def c2x_archs():
+        text = (tree / "CMakeLists.txt").read_text()
+        return re.search(r"\(scaled_mm_c2x\s+ARCHS (.*)", text)[1].split()
+
+    assert chosen_archs(tree, ["8.0+PTX", "9.0+PTX"]) == ["9.0+PTX"]
+    assert chosen_archs(tree, c2x_archs()) == ["8.9+PTX"]
+    patches.apply(project.loaded.patches_for("vllm", version), tree)
+    assert chosen_archs(tree, ["8.0+PTX", "9.0+PTX"]) == ["12.1a"]
+    assert chosen_archs(tree, ["8.0+PTX", "9.0+PTX"], "9.0a") == ["9.0a"]
+    assert chosen_archs(tree, c2x_archs()) == []
+    assert chosen_archs(tree, c2x_archs(), "8.9") == ["8.9"]
+
+
+@pytest.mark.parametrize(
+    ("images", "kernels", "arch", "found"),
+    [
+        ("sm_121a", MARLIN, "12.1a", []),
+        ("sm_80 compute_80", MARLIN, "12.1a", ["not-native:marlin"]),
+        ("sm_121a compute_121a", MARLIN, "12.1a", ["not-native:marlin"]),
+        ("sm_80 compute_80", MARLIN, "8.6", []),
+        ("sm_121a", C2X, "12.1a", ["forbidden-family:scaled-mm-c2x"]),
+        ("sm_80", C2X, "8.6", []),
+    ],
+)
+def test_the_audit_of_core(tmp_path, images, kernels, arch, found):
+    policy = Project.open("core", offline=True).profile.audit.model_copy(update={"require": ()})
+    built = wheel(tmp_path, {"demo/a.so": library(fatbin(images, kernels))})
+    assert ids(audit(built, arch=arch, policy=policy)) == found
