@@ -7,7 +7,7 @@ import pytest
 
 from sparkwheels import cli
 from sparkwheels.cli import hints
-from sparkwheels.profile.defaults import default_profile, store_profile
+from sparkwheels.profile.defaults import default_profile, read_defaults, store_profile
 from sparkwheels.util.errors import BadInput
 from support import sparkwheels
 
@@ -29,11 +29,32 @@ def test_storing_a_profile_keeps_the_files_comments(tmp_path, monkeypatch):
     (tmp_path / "sparkwheels.toml").write_text('# Mine.\r\nProfile = "core"\r\n', "utf-8-sig")
     assert default_profile() == "core"
     store_profile("quick")
-    assert (tmp_path / "sparkwheels.toml").read_text() == '# Mine.\nProfile = "quick"\n'
+    saved = (tmp_path / "sparkwheels.toml").read_bytes()
+    assert saved == '# Mine.\r\nProfile = "quick"\r\n'.encode("utf-8-sig")
+
+
+def test_a_linked_file_stays_a_link_and_keeps_its_mode_and_caches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shared = tmp_path / "dotfiles.toml"
+    shared.write_text('format = "1"\n[[Caches]]\nURL = "https://example.org/a"\nkey = "k"\n')
+    shared.chmod(0o600)
+    (tmp_path / "sparkwheels.toml").symlink_to(shared)
+    store_profile("quick")
+    assert (tmp_path / "sparkwheels.toml").is_symlink()
+    assert shared.stat().st_mode & 0o777 == 0o600
+    stored = read_defaults()
+    assert (stored.profile, stored.caches[0].url) == ("quick", "https://example.org/a")
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('profil = "a"', "Did you mean 'profile'"), ("profile = ", "Invalid value")]
+    ("text", "cause"),
+    [
+        ('profil = "a"', "Did you mean 'profile'"),
+        ("profile = ", "Invalid value"),
+        ("format = 2", "needs a newer sparkwheels"),
+        ('format = "one"', "write format = 1"),
+        ('[[caches]]\nurl = "a"', "caches.0.key: Field required"),
+    ],
 )
 def test_a_malformed_file_is_named_and_kept(tmp_path, monkeypatch, text, cause):
     monkeypatch.chdir(tmp_path)

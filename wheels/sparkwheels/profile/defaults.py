@@ -3,11 +3,11 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
 from sparkwheels.profile.inherit import normalise
+from sparkwheels.profile.user_files import Format, rewriting
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import Frozen
@@ -17,23 +17,39 @@ PROFILE_VARIABLE = "SPARKWHEELS_PROFILE"
 SHIPPED_DEFAULT = "spark"
 
 
+class CacheSetting(Frozen):
+    """An export that a build asks for wheels before it compiles."""
+
+    url: str  # Or a directory.
+    key: str  # The publisher's public key.
+
+    @field_validator("url", "key")
+    @classmethod
+    def _not_blank(cls, given: str) -> str:
+        if not given.strip():
+            raise ValueError("it is empty")
+        return given.strip()
+
+
 class WorkspaceDefaults(Frozen):
-    format: Literal[1] = 1
+    format: Format = 1
     profile: str = SHIPPED_DEFAULT
+    caches: tuple[CacheSetting, ...] = ()
 
 
 def read_defaults() -> WorkspaceDefaults:
     """Read the current directory's sparkwheels.toml, which need not exist."""
     if not DEFAULTS_FILE.exists():
         return WorkspaceDefaults()
-    hint = "Mend it, or delete it and run profiles.use."
+    hint = "Correct it; docs/guides/profiles.md shows what it can hold."
     try:
         table = tomllib.loads(files.read_text(DEFAULTS_FILE))
         return WorkspaceDefaults.model_validate(normalise(table))
     except ValidationError as error:
         first = error.errors()[0]
-        words = [DEFAULTS_FILE, *first["loc"], first["msg"].removeprefix("Value error, ")]
-        raise BadInput(": ".join(map(str, words)), hint) from None
+        setting = ".".join(map(str, first["loc"]))
+        words = [str(DEFAULTS_FILE), setting, first["msg"].removeprefix("Value error, ")]
+        raise BadInput(": ".join(filter(None, words)), hint) from None
     except ValueError as error:
         raise BadInput(f"{DEFAULTS_FILE}: {error}", hint) from None
 
@@ -51,4 +67,5 @@ def store_profile(name: str) -> None:
     text = files.read_text(DEFAULTS_FILE) if DEFAULTS_FILE.exists() else "format = 1\n"
     document = tomlkit.parse(text)
     document[next((key for key in document if key.lower() == "profile"), "profile")] = name
-    files.write_text(DEFAULTS_FILE, tomlkit.dumps(document))
+    with rewriting(DEFAULTS_FILE, tomlkit.dumps(document)):
+        pass

@@ -28,6 +28,8 @@ def normalise(table: Table) -> Table:
             }
         elif isinstance(value, dict) and key not in FREE_FORM:
             value = normalise(value)
+        elif isinstance(value, list):
+            value = [normalise(item) if isinstance(item, dict) else item for item in value]
         result[key] = value
     return result
 

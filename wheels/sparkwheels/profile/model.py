@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
 
@@ -12,6 +12,7 @@ from sparkwheels.core.pins import Sha256
 from sparkwheels.core.platforms import Arch, parse_archs
 from sparkwheels.core.requirements import Requirements, canonical
 from sparkwheels.engines.base_image import DEFAULT
+from sparkwheels.profile.user_files import Format
 from sparkwheels.recipes.base import Recipe, Variables
 from sparkwheels.recipes.upstreams import AUDITED
 from sparkwheels.util.errors import suggest
@@ -98,7 +99,7 @@ class Image(Frozen):
 
 
 class Profile(Frozen):
-    format: Literal[1] = Field(1, description="The version of this format.")
+    format: Format = Field(1, description="The version of this format.")
     arch: Annotated[tuple[Arch, ...], PlainValidator(_archs)] = Field(
         (Arch(12, 1, "a"),), description='The GPU, like "12.1a" or "sm_121a", or a list.'
     )

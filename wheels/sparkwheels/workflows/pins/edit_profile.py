@@ -1,6 +1,5 @@
 """Edit a profile's file, keeping its comments, spelling, encoding and line ends."""
 
-import shutil
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,10 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomlkit
-import webencodings
 from tomlkit.items import InlineTable
 
 from sparkwheels import profile
+from sparkwheels.profile.user_files import rewriting
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.project import Project
@@ -73,8 +72,7 @@ class ProfileEdit:
 
         If the user has saved the file since the edit began, fail and write nothing.
         """
-        path = self.project.file.resolve()
-        if files.read_text(path) != self.original:
+        if files.read_text(self.project.file) != self.original:
             raise Failure(
                 f"{self.project.file} was saved while this ran, so nothing was changed",
                 "Run this again: what was downloaded is kept.",
@@ -83,14 +81,7 @@ class ProfileEdit:
             yield
             return
         self.require_own_file()
-        old = path.read_bytes()
-        codec = webencodings.decode(old, webencodings.UTF8)[1].codec_info
-        old_text = codec.decode(old)[0]  # With its byte order mark and its own line ends.
-        mark = "\ufeff" if old_text.startswith("\ufeff") else ""
-        line_end = "\r\n" if "\r\n" in old_text else "\n"
-        with files.atomic(path) as partial:
-            partial.write_text(mark + self.text, encoding=codec.name, newline=line_end)
-            shutil.copymode(path, partial)
+        with rewriting(self.project.file, self.text):
             yield
 
     def _loaded(self, text: str) -> Self:

@@ -63,7 +63,7 @@ class Update:
                 stack.enter_context(edit.saving())
             for project, lock in locks:
                 if lock:
-                    path = project.workspace.lock_to_write(project.name)
+                    path = project.workspace.lock_to_write(project.name).resolve()
                     lock_file.write(stack.enter_context(files.atomic(path)), lock)
             together_with()
 

@@ -1,0 +1,44 @@
+"""Rules for the files that users write by hand."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import webencodings
+from pydantic import BeforeValidator
+
+from sparkwheels.util import files
+
+
+def check_format(given: object) -> int:
+    """Return a file's format number, or raise ValueError if this release cannot read it."""
+    text = str(given).strip()
+    if text in ("1", "1.0"):
+        return 1
+    if text.isdecimal() and int(text) > 1:
+        raise ValueError(f"format {text} needs a newer sparkwheels; this one reads format 1")
+    raise ValueError(f"{given!r} is not a format's number; write format = 1")
+
+
+Format = Annotated[Literal[1], BeforeValidator(check_format)]
+
+
+@contextmanager
+def rewriting(path: Path, text: str) -> Iterator[None]:
+    """Give a file this text if the block succeeds.
+
+    A link stays a link, and the file keeps its mode, encoding, byte order mark and line ends.
+    """
+    target = path.resolve()
+    old = target.read_bytes() if target.exists() else b""
+    old_text, encoding = webencodings.decode(old, webencodings.UTF8)
+    byte_order_mark = old.removesuffix(webencodings.encode(old_text, encoding))
+    if "\r\n" in old_text:
+        text = text.replace("\n", "\r\n")
+    with files.atomic(target) as partial:
+        partial.write_bytes(byte_order_mark + webencodings.encode(text, encoding))
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield
