@@ -7,6 +7,7 @@ import pytest
 
 from gitserver import read_files
 from packageserver import wheel
+from sparkwheels.serving.check.versions import NEWEST
 from support import sparkwheels
 
 pytestmark = pytest.mark.slow
@@ -77,6 +78,14 @@ def test_a_failed_update_changes_nothing(stack):
     failed = stack.run("pins.update", "--component=engine", "--to=latest", status=1)
     assert "engine/0001-fix.patch: conflicts: engine.py: hunk 1" in failed["error"]
     assert "patches.edit engine/0001-fix.patch --profile demo --to 3.0" in failed["hint"]
+    shown = stack.run("pins.update", "--component=engine", "--to=latest", "--dry-run", status=1)
+    assert moves(shown) == {
+        "engine": ("2.0", "3.0"),
+        "kernels": ("0.2", "0.3"),
+        "compiler": ("3.2", "3.3"),
+        "torch": ("2.2", "2.3"),
+    }
+    assert (shown["error"], shown["hint"]) == (failed["error"], failed["hint"])
     stack.index.remove("kernels", "0.1")
     failed = stack.run("pins.update", "--component=engine", "--to=1.0", status=1)
     assert "engine 1.0 asks for kernels==0.1" in failed["error"]
@@ -86,6 +95,16 @@ def test_a_failed_update_changes_nothing(stack):
     )
     assert "engine, kernels, compiler" in stack.run("pins.update", "--to=1.0", status=2)["hint"]
     assert read_files(stack.root) == before
+
+
+def test_leaving_the_tested_range_of_vllm_is_noted(shop):
+    tested = "{}.{}.0".format(*NEWEST)
+    for version in (tested, "99.0"):
+        shop.index.add_wheel("vllm", version)
+    shop.write(f'[components.vllm]\nwheel = "vllm=={tested}"\n')
+    assert shop.run("pins.update")["notes"] == []
+    [note] = shop.run("pins.update", "--to=latest")["notes"]
+    assert "not with 99.0" in note
 
 
 def test_versions_that_do_not_belong_together_are_refused_when_locking(stack):

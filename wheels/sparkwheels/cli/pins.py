@@ -1,6 +1,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.patches import status_table
 from sparkwheels.util import console
@@ -65,25 +66,28 @@ def update(
     platform: str = "",
 ) -> Outcome:
     """Move pins, show the difference and each patch's status, and change nothing on failure."""
-    from sparkwheels.workflows.pins.update_pins import update
+    from sparkwheels.workflows.pins import update_pins
     from sparkwheels.workflows.project import Project
 
-    done = update(Project.open(profile, engine, platform), component, to, save=not dry_run)
+    work = update_pins.preview if dry_run else update_pins.update
+    done = work(Project.open(profile, engine, platform), component, to)
     statuses = [status for found in done.statuses.values() for status in found]
     for note in done.notes:
         console.warn(note)
     text = [change_table(done.changes)]
     text += ["", status_table(statuses)] if statuses else []
     text += ["Nothing was written."] if dry_run else []
-    return Outcome(
-        {
-            "changes": [change.model_dump() for change in done.changes],
-            "patches": [status.model_dump() for status in statuses],
-            "notes": done.notes,
-            "written": not dry_run,
-        },
-        text,
-    )
+    data: dict[str, object] = {
+        "changes": [change.model_dump() for change in done.changes],
+        "patches": [status.model_dump() for status in statuses],
+        "notes": done.notes,
+        "written": not dry_run,
+    }
+    if done.conflict:
+        hint = hints.with_user_flags(done.conflict.hint or "")
+        data |= {"error": done.conflict.message, "hint": hint}
+        text.append(hint)
+    return Outcome(data, text, ok=not done.conflict)
 
 
 @command("pins.check", strict="Fail too if upstream has passed a source or the base image.")

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from sparkwheels.patches.forms import PatchForms, release_of
 from sparkwheels.sources.repositories import release_version
+from sparkwheels.workflows.pins import move_pin
 from sparkwheels.workflows.pins.siblings import siblings
 from sparkwheels.workflows.project import Project
 
@@ -67,5 +68,4 @@ def _version(project: Project, component: str) -> str | None:
     spec = recipe.source_spec()
     if locked and not recipe.version and asked == (spec and str(spec)):
         return locked.version
-    named = recipe.ref if recipe.git else (recipe.sdist or recipe.wheel).partition("==")[2]
-    return recipe.version or release_version(named)
+    return recipe.version or release_version(move_pin.position(recipe))

@@ -7,6 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from sparkwheels import sources
 from sparkwheels.core import requirements
+from sparkwheels.recipes.base import Recipe
 from sparkwheels.recipes.specs import GitSpec, IndexSpec, PackageSpec, UrlSpec
 from sparkwheels.sources.repositories import release_version
 from sparkwheels.util.errors import BadInput, about
@@ -25,6 +26,11 @@ def choose(project: Project, component: str) -> str:
         hint = f"Add --component, with one of: {', '.join(names)}."
         raise BadInput(f"{project.file} has several components", hint)
     return names[0]
+
+
+def position(recipe: Recipe) -> str:
+    """Return the ref or the exact version that a component names, or "" if it names neither."""
+    return recipe.ref if recipe.git else (recipe.sdist or recipe.wheel).partition("==")[2]
 
 
 def point(edit: ProfileEdit, name: str, to: str) -> ProfileEdit:

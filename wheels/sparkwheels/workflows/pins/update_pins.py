@@ -10,10 +10,13 @@ from packaging.version import Version
 from sparkwheels.core import requirements
 from sparkwheels.lock import demands, difference, refresh
 from sparkwheels.lock import file as lock_file
+from sparkwheels.lock.context import LockContext
 from sparkwheels.lock.demands import Demand
 from sparkwheels.lock.model import Lock
 from sparkwheels.patches import Conflict, PatchStatus
 from sparkwheels.recipes.specs import GitSpec, PackageSpec
+from sparkwheels.recipes.upstreams import SERVER_PACKAGE
+from sparkwheels.serving.check.versions import untested_note
 from sparkwheels.sources.repositories import release_version
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import Failure
@@ -34,6 +37,7 @@ class Update:
     lock: Lock
     statuses: dict[str, list[PatchStatus]]
     descendants: Sequence[DescendantUpdate]
+    conflict: Conflict | None = None  # Only in a preview, which cannot be saved.
 
     @property
     def changes(self) -> list[difference.LockChange]:
@@ -41,7 +45,12 @@ class Update:
 
     @property
     def notes(self) -> list[str]:
-        return [child.note for child in self.descendants]
+        notes = [child.note for child in self.descendants]
+        for name, locked in self.lock.components.items():
+            before = self.old.components.get(name)
+            if locked.name == SERVER_PACKAGE and (not before or before.version != locked.version):
+                notes.append(untested_note(locked.version))
+        return list(filter(None, notes))
 
     @property
     def project(self) -> Project:
@@ -53,6 +62,8 @@ class Update:
 
         Call this under `exclusive_locking`.
         """
+        if self.conflict:
+            raise self.conflict
         own = self.edit.project
         if own.stored_lock() != self.old:
             message = f"the lock of {own.name} was written while this ran, so nothing was changed"
@@ -70,25 +81,37 @@ class Update:
 
 def update(project: Project, component: str = "", to: str = "", *, save: bool = True) -> Update:
     """Move one component's pin, or with none named, every pin as far as the profile lets it."""
-    target = move_pin.choose(project, component) if component or to else ""
     with exclusive_locking(project):
-        old = lock_context(project).stored
-        updater = _Updater(ProfileEdit.start(project), old, target)
-        if to:
-            if save:
-                updater.edit.require_own_file()
-            updater.edit = move_pin.point(updater.edit, target, to)
-        lock = updater.settle([target] if target else project.profile.components)
-        updated = updater.edit.project
-        lock = lock if target else pin_base(updated, lock, move=True)
-        statuses = check_patches.statuses(updated, lock)
-        if any(status.state == "conflicts" for found in statuses.values() for status in found):
-            raise updater.conflict(statuses)
-        children = update_descendants(project, updater.edit, old, lock)
-        done = Update(updater.edit, old, lock, statuses, children)
+        if to and save:
+            ProfileEdit.start(project).require_own_file()
+        done = _work_out(project, component, to, despite_conflicts=False)
+        if done.conflict:
+            raise done.conflict
         if save:
             done.save()
     return done
+
+
+def preview(project: Project, component: str = "", to: str = "") -> Update:
+    """Work out an update and save nothing. If a patch conflicts, still find the new versions."""
+    with exclusive_locking(project):
+        return _work_out(project, component, to, despite_conflicts=True)
+
+
+def _work_out(project: Project, component: str, to: str, *, despite_conflicts: bool) -> Update:
+    target = move_pin.choose(project, component) if component or to else ""
+    old = project.stored_lock()
+    edit = ProfileEdit.start(project)
+    edit = move_pin.point(edit, target, to) if to else edit
+    updater = _Updater(edit, old, target, despite_conflicts)
+    lock = updater.settle([target] if target else project.profile.components)
+    updated = updater.edit.project
+    lock = lock if target else pin_base(updated, lock, move=True)
+    statuses = check_patches.statuses(updated, lock)
+    if _conflicting(statuses):
+        return Update(updater.edit, old, lock, statuses, (), _conflict(updated, statuses))
+    children = update_descendants(project, updater.edit, old, lock)
+    return Update(updater.edit, old, lock, statuses, children)
 
 
 def with_followers(project: Project, component: str) -> Project:
@@ -99,11 +122,15 @@ def with_followers(project: Project, component: str) -> Project:
 
 
 class _Updater:
-    def __init__(self, edit: ProfileEdit, old: Lock, target: str) -> None:
+    def __init__(
+        self, edit: ProfileEdit, old: Lock, target: str, despite_conflicts: bool = False
+    ) -> None:
         self.edit = edit
         self.old = old
         self.target = target
+        self.despite_conflicts = despite_conflicts
         self.followed: set[str] = set()
+        self.skipped_patches: set[str] = set()
 
     def settle(self, moving: Collection[str]) -> Lock:
         """Lock, move whatever no longer fits, and lock again. No component follows twice."""
@@ -115,43 +142,38 @@ class _Updater:
             lock = self._lock_components(lock, moving)
             project, moving = self.edit.project, ()
             # These come first: with the old FlashInfer, the new vLLM may have no solution at all.
-            if self._follow(
-                lock, demands.of_components(project.profile, lock.components), named_before
-            ):
+            named = demands.of_components(project.profile, lock.components)
+            if self._follow(lock, named, named_before):
                 continue
-            lock = refresh.refresh(lock_context(project), lock, upgrade=not target)
+            lock = refresh.refresh(self._context(), lock, upgrade=not target)
             if lock.runtime != old.runtime:
                 resolved = demands.of_dependencies(project.vault, lock, target)
                 if self._follow(lock, resolved, resolved_before):
                     continue
-            demands.require_agreement(lock_context(project), lock)
+            demands.require_agreement(self._context(), lock)
             return lock
 
-    def conflict(self, statuses: Mapping[str, list[PatchStatus]]) -> Conflict:
-        lines = [str(status) for found in statuses.values() for status in found]
-        name, patch = next(
-            (name, status.patch)
-            for name in statuses
-            for status in statuses[name]
-            if status.state == "conflicts"
-        )
-        recipe = self.edit.project.profile.components[name]
-        to = recipe.ref if recipe.git else (recipe.sdist or recipe.wheel).partition("==")[2]
-        words = f"patches.edit {patch} --profile {self.edit.project.name}"
-        if to:
-            words += f" --to {to}"
-        return Conflict(
-            "\n".join(["a patch conflicts with the new source, so nothing was changed", *lines]),
-            f"Mend it with `sparkwheels {words}`, or take it out of the profile, and try again.",
-        )
+    def _context(self) -> LockContext:
+        context = lock_context(self.edit.project)
+        patches = {
+            name: tuple(patch for patch in series if patch.name not in self.skipped_patches)
+            for name, series in context.profile.patches.items()
+        }
+        return replace(context, profile=replace(context.profile, patches=patches))
 
     def _lock_components(self, lock: Lock, moving: Collection[str]) -> Lock:
-        project = self.edit.project
         try:
-            components = refresh.lock_components(lock_context(project), lock, moving, False)
+            components = refresh.lock_components(self._context(), lock, moving, False)
         except Conflict:
             kept = {name: c for name, c in lock.components.items() if name not in moving}
-            raise self.conflict(check_patches.statuses(project, Lock(components=kept))) from None
+            statuses = check_patches.statuses(self.edit.project, Lock(components=kept))
+            conflicting = {patch for _, patch in _conflicting(statuses)}
+            if conflicting <= self.skipped_patches:
+                raise
+            if not self.despite_conflicts:
+                raise _conflict(self.edit.project, statuses) from None
+            self.skipped_patches |= conflicting
+            return self._lock_components(lock, moving)
         return lock.model_copy(update={"components": components})
 
     def _follow(
@@ -164,8 +186,9 @@ class _Updater:
             if demand.versions.contains(have, prereleases=True):
                 continue
             is_new = name not in before() or before()[name].versions != demand.versions
-            free = is_new and name != self.target and name not in self.followed
-            if version := free and self._release_for(name, demand):
+            if not is_new or name == self.target or name in self.followed:
+                continue
+            if version := self._release_for(name, demand):
                 console.say(f"Moving {name} to {version}, for {demand.by}")
                 self.edit = move_pin.point(self.edit, name, version)
                 self.followed.add(name)
@@ -189,3 +212,25 @@ class _Updater:
             f"{demand.by} asks for {name}{demand.versions}, and there is no such release",
             f"Give {name} another source, or name its version under [runtime] overrides.",
         )
+
+
+def _conflicting(statuses: Mapping[str, list[PatchStatus]]) -> list[tuple[str, str]]:
+    """Return the component and the name of each patch that conflicts."""
+    return [
+        (component, status.patch)
+        for component, found in statuses.items()
+        for status in found
+        if status.state == "conflicts"
+    ]
+
+
+def _conflict(project: Project, statuses: Mapping[str, list[PatchStatus]]) -> Conflict:
+    lines = [str(status) for found in statuses.values() for status in found]
+    component, patch = _conflicting(statuses)[0]
+    words = f"patches.edit {patch} --profile {project.name}"
+    if to := move_pin.position(project.profile.components[component]):
+        words += f" --to {to}"
+    return Conflict(
+        "\n".join(["a patch conflicts with the new source, so nothing was changed", *lines]),
+        f"Mend it with `sparkwheels {words}`, or take it out of the profile, and try again.",
+    )
