@@ -8,7 +8,8 @@ import pytest
 
 from release_1 import RECORDED
 from sparkwheels import profile
-from sparkwheels.profile.inherit import drop_all, merge
+from sparkwheels.profile.drop import drop_all
+from sparkwheels.profile.inherit import merge
 from sparkwheels.profile.workspace import SHIPPED, Workspace
 from sparkwheels.recipes.flashinfer.serving import MINIMAL, SERVING
 from sparkwheels.util.errors import BadInput
@@ -118,7 +119,7 @@ def test_all_that_the_first_release_passed_on_can_still_be_dropped(workspace, ch
             [path] = [p for p in state.getnames() if p.endswith(f"shipped/pins/{name}.toml")]
             table = tomllib.load(state.extractfile(path))
             table.pop("extends", None)
-            released = merge(drop_all(released, table.pop("drop", []), {}), table)
+            released = merge(drop_all(released, table.pop("drop", []), {}, bool), table)
             if name == parent:
                 break
     refused = []
@@ -136,8 +137,19 @@ def test_a_child_that_drops_flashinfer_or_its_modules_is_asked_for_nothing_new(c
     settings = child(f'drop = ["flashinfer", "flashinfer-jit-cache", {requires}]', "quick")
     assert not [name for name in (*settings.components, *settings.audit.require) if "infer" in name]
     assert child('drop = ["@all"]').components["flashinfer-jit-cache"].modules == ("@minimal",)
-    with pytest.raises(BadInput, match="nothing called 'nrom'"):
-        child('drop = ["nrom"]')
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("nrom", "tritno", "triton.gti", "audit.requires", "audit.acept.x", "image.env.MAX_JBOS"),
+        *("flashinfer-nrom", "@servign", "vllm/0002-keep-arch.patch", "fp8-gem", "fp8-gemmm"),
+        *("nvfp4-mooe", "nvfp4_moe"),
+    ],
+)
+def test_a_misspelt_drop_is_refused(child, name):
+    with pytest.raises(BadInput, match="drop: nothing called"):
+        child(f'drop = ["{name}"]')
 
 
 def test_a_child_that_declares_the_cubins_itself_still_gets_them(child):

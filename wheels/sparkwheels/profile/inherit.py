@@ -1,12 +1,10 @@
 """Merge a profile's settings with those that it inherits."""
 
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from sparkwheels import recipes
 from sparkwheels.recipes.inheritance import AdjustsInheritance
-from sparkwheels.util.errors import suggest
 
 Table = dict[str, Any]
 SOURCES = ("git", "sdist", "wheel", "path")
@@ -65,49 +63,4 @@ def merge(parent: Table, child: Table) -> Table:
         elif isinstance(inherited, list) and isinstance(value, list) and key != "arch":
             value = [*inherited, *(item for item in value if item not in inherited)]
         result[key] = value
-    return result
-
-
-def drop_all(table: Table, unwanted: Iterable[str], also_drop: Mapping[str, list[str]]) -> Table:
-    """Apply a profile's `drop`. `also_drop` is that table of all the profiles that it extends."""
-    followers = {_short(name): others for name, others in also_drop.items()}
-    optional = []
-    for name in unwanted:
-        if _short(name) in followers:
-            optional += [name, *followers[_short(name)]]
-        else:
-            table = drop(table, name)
-    for name in optional:
-        with suppress(ValueError):
-            table = drop(table, name)
-    return table
-
-
-def _short(name: str) -> str:
-    return name.lower().removeprefix("components.")
-
-
-def drop(table: Table, unwanted: str) -> Table:
-    """Remove a setting (`components.triton`), a component (`triton`) or a list's item."""
-    known: set[str] = set()
-
-    def without(value: Any, path: str) -> Any:
-        if isinstance(value, list):
-            known.update(map(str, value))
-            return [item for item in value if item != unwanted]
-        if not isinstance(value, dict):
-            return value
-        kept = {}
-        for key, inner in value.items():
-            names = {f"{path}{key}", f"{path}{key}".removeprefix("components.")}
-            known.update(names)
-            if unwanted not in names and unwanted.lower() not in names:
-                kept[key] = without(inner, f"{path}{key}.")
-        return kept
-
-    result: Table = without(table, "")
-    if result == table:
-        raise ValueError(
-            f"drop: nothing called {unwanted!r} is inherited. {suggest(unwanted, known)}"
-        )
     return result

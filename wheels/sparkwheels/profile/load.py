@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sparkwheels.profile.inherit import Table, drop_all, inherit, normalise
+from sparkwheels.profile.drop import drop_all
+from sparkwheels.profile.inherit import Table, inherit, normalise
 from sparkwheels.profile.model import NAME, Profile
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
@@ -31,7 +32,7 @@ def load(
         unwanted = table.get("drop", [])
         try:
             names = map(str, unwanted if isinstance(unwanted, list) else [unwanted])
-            settings = drop_all(settings, names, also_drop)
+            settings = drop_all(settings, names, also_drop, workspace.has_patch)
             also_drop |= _also_drop(table)
         except ValueError as error:
             raise BadInput(f"{path}: {error}") from None

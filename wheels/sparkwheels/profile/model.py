@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, PlainValidator, field_validator, mod
 
 from sparkwheels import recipes
 from sparkwheels.audit.policy import Policy
+from sparkwheels.core.device import GB10
 from sparkwheels.core.pins import Sha256
 from sparkwheels.core.platforms import Arch, parse_archs
 from sparkwheels.core.requirements import Requirements, canonical
@@ -101,9 +102,9 @@ class Image(Frozen):
 class Profile(Frozen):
     format: Format = Field(1, description="The version of this format.")
     arch: Annotated[tuple[Arch, ...], PlainValidator(_archs)] = Field(
-        (Arch(12, 1, "a"),), description='The GPU, like "12.1a" or "sm_121a", or a list.'
+        (GB10.arch,), description='The GPU, like "12.1a" or "sm_121a", or a list.'
     )
-    driver: int = Field(580, ge=100, le=9999, description="The oldest driver to serve.")
+    driver: int = Field(GB10.driver, ge=100, le=9999, description="The oldest driver to serve.")
     cuda: str = Field(
         "13.0", pattern=r"^\d+\.\d+$", description="The CUDA toolkit. It must be torch's."
     )

@@ -1,4 +1,4 @@
-"""Where profiles, locks and patches are: the user's directory first, then the shipped ones."""
+"""Where profiles, locks and patches are: the user's own, then shipped, then pulled ones."""
 
 import shutil
 from dataclasses import dataclass
@@ -25,8 +25,15 @@ class Workspace:
         return cls(Path.cwd() if Path("pins").is_dir() else None, home)
 
     @property
+    def pulled(self) -> Path:
+        """Where index.pull keeps the profiles, locks and patches of other people's releases."""
+        return self.home.root / "pulled"
+
+    @property
     def roots(self) -> tuple[Path, ...]:
-        return (self.root, SHIPPED) if self.root else (SHIPPED,)
+        """The folders that have a pins/, in the order in which they are searched."""
+        pulled = self.pulled if (self.pulled / "pins").is_dir() else None
+        return tuple(filter(None, (self.root, SHIPPED, pulled)))
 
     def writable_root(self) -> Path:
         if self.root is None:
@@ -61,11 +68,16 @@ class Workspace:
         candidates = (self.lock_to_write(name), self.profile_path(name).with_suffix(".lock"))
         return next((path for path in candidates if path.exists()), None)
 
+    def has_patch(self, name: str) -> bool:
+        return any((root / "patches" / name).is_file() for root in self.roots)
+
     def patch(self, name: str) -> "PatchForms":
         """Read a patch's forms. There are none if it does not exist."""
         from sparkwheels.patches.forms import read_forms
 
-        return read_forms(name, (self.root or SHIPPED) / "patches", SHIPPED / "patches")
+        found = read_forms(name, (self.root or SHIPPED) / "patches", SHIPPED / "patches")
+        pulled = self.pulled / "patches"
+        return found if found.forms else read_forms(name, pulled, pulled)
 
 
 def initialise(directory: Path) -> tuple[list[Path], list[Path]]:

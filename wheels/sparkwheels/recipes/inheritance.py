@@ -1,10 +1,13 @@
-"""Mixins for a recipe that has a say in what a child profile inherits of its component."""
+"""The recipes' say in what a child profile inherits, and in which names it may drop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
 from sparkwheels import recipes
+from sparkwheels.recipes.flashinfer.sets import SETS
+from sparkwheels.recipes.upstreams import AUDITED
 
 Settings = Mapping[str, Any]  # A [components.NAME] table.
 
@@ -31,3 +34,15 @@ class CompiledOnRequest(AdjustsInheritance):
         # Any source that the child names will replace this repository.
         settings = {**parent, **cls.takeover, "git": cls.repository}
         return {key: value for key, value in settings.items() if key in known}
+
+
+def is_known_item(name: str) -> bool:
+    """Say whether this is a kernel family, or a set of FlashInfer's modules."""
+    return name.lower() in AUDITED.families or name.lower() in SETS
+
+
+def could_be_module(name: str) -> bool:
+    """Say whether this has the form of a module in one of FlashInfer's named sets."""
+    # A glob that starts with a wildcard would match too many misspellings.
+    globs = (glob for globs in SETS.values() for glob in globs if not glob.startswith("*"))
+    return any(fnmatchcase(name, glob) for glob in globs)
