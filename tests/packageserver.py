@@ -52,6 +52,7 @@ class PackageServer(Loopback):
             "url": f"../../files/{quote(filename)}",
             "hashes": {"sha256": hashlib.sha256(data).hexdigest()} if self.lists_hashes else {},
             "requires-python": requires_python,
+            "size": len(data),
         }
         return filename
 

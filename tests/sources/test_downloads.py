@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gitserver import read_files
+from gitserver import Loopback, read_files, reply
 from packageserver import PackageServer
 from sparkwheels.core.pins import PackagePin
 from sparkwheels.sources import (
@@ -16,6 +16,8 @@ from sparkwheels.sources import (
     select_wheels,
     upstream,
 )
+from sparkwheels.sources.access import Access
+from sparkwheels.sources.web import Web
 from sparkwheels.util.errors import BadInput, Failure, Unreachable
 
 DATA = random.Random(0).randbytes(400_000)
@@ -115,6 +117,31 @@ def test_the_next_run_carries_on_where_a_failed_one_stopped(index, home):
         Vault(home).pin_url(url, DIGEST)
     Vault(home).pin_url(url, f"sha256:{DIGEST.upper()}")
     assert index.bytes_sent < 1.2 * len(DATA)
+
+
+def test_a_download_stops_at_its_listed_size(index, vault, home):
+    index.add_wheel("endless", "1")
+    wheel = select_wheel(vault.pin_package("endless"), "x86_64", "3.12")
+    index.put(f"/files/{wheel.filename}", DATA)
+    with pytest.raises(Failure, match="sends more than"):
+        vault.file(wheel)
+    assert not list(vault.downloads.partial.iterdir())
+
+
+@pytest.mark.parametrize("netrc", [True, False])
+def test_netrc_is_read_only_where_it_is_allowed(netrc, tmp_path, monkeypatch):
+    logins = []
+
+    class Redirecting(Loopback):
+        def answer(self, request):
+            logins.append(bool(request.headers["Authorization"]))
+            reply(request, 200 if request.path == "/b" else 302, b"", {"Location": "/b"})
+
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login ada password s3cr3t\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with Redirecting() as server:
+        Web(Access(), netrc=netrc).check_exists(f"{server.root_url}/a")
+    assert logins == [netrc, netrc]
 
 
 def test_a_dead_index_is_reported_in_a_few_lines(index, vault, cold):

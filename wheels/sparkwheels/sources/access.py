@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import quote, unquote, urlsplit
 
-from sparkwheels.sources.upstream import USERINFO, redact_url
 from sparkwheels.util.errors import Unreachable
+from sparkwheels.util.urls import USERINFO, redact_url
 
 
 def origin(url: str) -> str:

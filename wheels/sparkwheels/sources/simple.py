@@ -1,21 +1,20 @@
 """Read a package's page on a simple index, as JSON (PEP 691) or HTML (PEP 503)."""
 
 import re
-from collections.abc import Iterator
-from html.parser import HTMLParser
 from typing import NamedTuple
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
+from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
 from sparkwheels.core.platforms import PYTHONS
 from sparkwheels.sources.tags import usable
-from sparkwheels.sources.upstream import redact_url
 from sparkwheels.sources.web import Web
 from sparkwheels.util.errors import BadInput, Gone, Unreachable
+from sparkwheels.util.urls import redact_url
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 VERSIONS_LISTED = 5
@@ -27,6 +26,7 @@ class IndexLink(NamedTuple):
     sha256: str | None
     yanked: bool
     requires_python: str | None
+    size: int | None = None
 
 
 class SimpleIndex:
@@ -39,7 +39,7 @@ class SimpleIndex:
         name = canonicalize_name(name)
         if name not in self._pages:
             try:
-                self._pages[name] = list(self._read(f"{self.url}{name}/"))
+                self._pages[name] = self._read(name)
             except Gone:
                 raise Gone(f"{self.url} has no such package", "Check its name.") from None
         return self._pages[name]
@@ -65,38 +65,29 @@ class SimpleIndex:
             raise BadInput(f"{self.url} has no such version for Linux", hint)
         return version, releases[version]
 
-    def _read(self, page: str) -> Iterator[IndexLink]:
-        answer = self._web.get(page, ACCEPT)
+    def _read(self, name: str) -> list[IndexLink]:
+        answer = self._web.get(f"{self.url}{name}/", ACCEPT)
         base = redact_url(answer.url)
-        if "json" not in answer.headers.get("Content-Type", ""):
-            (parser := _Anchors(base)).feed(answer.content.decode(errors="replace"))
-            yield from parser.links
-            return
+        is_json = "json" in answer.headers.get("Content-Type", "")
         try:
-            for file in answer.json()["files"]:
-                url, digest = urljoin(base, file["url"]), file.get("hashes", {}).get("sha256")
-                python, yanked = file.get("requires-python"), bool(file.get("yanked"))
-                yield IndexLink(file["filename"], url, digest and digest.lower(), yanked, python)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise Unreachable(f"{page} is not a simple index's page", "Check its URL.") from None
-
-
-class _Anchors(HTMLParser):
-    def __init__(self, base: str) -> None:
-        super().__init__()
-        self.base = base
-        self.links: list[IndexLink] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = dict(attrs)
-        url, fragment = urldefrag(urljoin(self.base, given.get("href") or ""))
-        if tag == "base":
-            self.base = url
-        elif tag == "a":
-            name = unquote(urlsplit(url).path.rpartition("/")[2])
-            digest = fragment[7:].lower() if fragment.startswith("sha256=") else None
-            python = given.get("data-requires-python")
-            self.links.append(IndexLink(name, url, digest, "data-yanked" in given, python))
+            if is_json:
+                page = ProjectPage.from_json_data(answer.json(), base)
+            else:
+                page = ProjectPage.from_html(name, answer.content, base)
+        except (ValueError, UnsupportedRepoVersionError):
+            raise Unreachable(f"{base} is not a simple index's page", "Check its URL.") from None
+        return [
+            IndexLink(
+                # As pip does, go by an HTML link's address: its text can be anything.
+                file.filename if is_json else unquote(urlsplit(file.url).path.rpartition("/")[2]),
+                file.url,
+                file.digests.get("sha256", "").lower() or None,
+                file.is_yanked,
+                file.requires_python,
+                file.size,
+            )
+            for file in page.packages
+        ]
 
 
 def parse_requirement(text: str) -> Requirement:

@@ -1,4 +1,4 @@
-"""Find the index that public packages come from, and remove credentials from URLs."""
+"""Find the index that public packages come from."""
 
 import configparser
 import os
@@ -12,22 +12,11 @@ from urllib.parse import urlsplit
 from sparkwheels.util import http
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.files import read_text
+from sparkwheels.util.urls import redact_url
+
+__all__ = ["default_index", "is_ours", "redact_url"]
 
 PROBE_SECONDS = 3
-# People paste tokens unescaped: after a colon, what is not a port is a password, slashes and all.
-USERINFO = re.compile(
-    r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*|[^/:\[]*:(?!\d*/)[^@]*)@", re.IGNORECASE
-)
-_TOKEN = re.compile(r"(?<=[?&])(?:(?:private|access|job)_)?token=[^&#]*&?", re.IGNORECASE)
-
-
-def redact_url(url: str) -> str:
-    """Return a URL without its credentials. An SSH login is part of the address, and stays."""
-    if match := USERINFO.match(url):
-        login = match["user"].partition(":")[0] + "@" if "ssh" in match["scheme"].lower() else ""
-        url = match["scheme"] + login + url[match.end() :]
-    url, tokens = _TOKEN.subn("", url)
-    return url.rstrip("?&") if tokens else url
 
 
 def default_index() -> str:

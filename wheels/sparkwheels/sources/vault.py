@@ -87,7 +87,8 @@ class Vault:
         with about(f"{wanted.name}{wanted.specifier}"):
             version, links = self._index.best(wanted)
             hashes = {
-                link.filename: link.sha256 or self._download(link.url, link.filename, None)
+                link.filename: link.sha256
+                or self._download(link.url, link.filename, None, link.size)
                 for link in sorted(links, key=lambda link: link.filename)
             }
         name, marker = canonicalize_name(wanted.name), str(wanted.marker or "")
@@ -126,6 +127,10 @@ class Vault:
             return wanted.name, str(version), wheels
         raise BadInput(f"{index} has no wheel of version {version}", "Name another version.")
 
+    def links(self, name: str) -> "list[IndexLink]":
+        """Return the files that the package index lists for a package."""
+        return self._index.links(name)
+
     def versions(self, name: str) -> "list[Version]":
         """Return the installable versions that are not yanked, oldest first."""
         with about(name):
@@ -154,7 +159,7 @@ class Vault:
         from packaging.version import Version
 
         try:
-            listed = {link.filename: link for link in self._index.links(pin.name)}
+            listed = {link.filename: link for link in self.links(pin.name)}
         except Gone as error:
             return UpstreamState(state="lost", detail=error.message)
         for name, sha256 in pin.files.items():
@@ -262,8 +267,8 @@ class Vault:
         if isinstance(source, GitPin):
             return self._try_fetch_git(source)
         try:
-            url = source.url if isinstance(source, UrlPin) else self._locate(source)
-            self._download(url, filename(source), source.sha256, advance)
+            url, size = (source.url, None) if isinstance(source, UrlPin) else self._locate(source)
+            self._download(url, filename(source), source.sha256, size, advance)
         except Failure as failure:
             return [failure]
         return []
@@ -280,10 +285,11 @@ class Vault:
                 failures.append(failure)
         return failures
 
-    def _locate(self, source: PackageFile) -> str:
-        for link in self._index.links(source.name):
+    def _locate(self, source: PackageFile) -> tuple[str, int | None]:
+        """Return a file's URL, and its size if the index lists that."""
+        for link in self.links(source.name):
             if link.filename == source.filename:
-                return link.url
+                return link.url, link.size
         raise Unreachable(
             f"{self._index.url} no longer lists it",
             "Move the pin with pins.update, or bring the file here with sources.import.",
@@ -294,6 +300,7 @@ class Vault:
         url: str,
         name: str,
         sha256: str | None,
+        size: int | None = None,
         advance: Callable[[int], None] = lambda _: None,
     ) -> str:
         url = self.access.learn(url)
@@ -301,7 +308,8 @@ class Vault:
             if not path.is_file():
                 raise BadInput("there is no such file", "A profile's paths start at the workspace.")
             return self.downloads.keep(name, sha256, partial(_copy, path))
-        return self.downloads.keep(name, sha256, lambda to: self.web.download(url, to, advance))
+        fetch = partial(self.web.download, url, advance=advance, limit=size)
+        return self.downloads.keep(name, sha256, fetch)
 
     @cached_property
     def web(self) -> "Web":

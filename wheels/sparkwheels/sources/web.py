@@ -1,49 +1,55 @@
 """Download with retries for busy servers and dropped connections, but not for dead hosts."""
 
 import os
-import random
 import re
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import requests
 import urllib3
 
 from sparkwheels.sources.access import Access, origin
 from sparkwheels.util import http
-from sparkwheels.util.errors import BadInput, Gone, Unreachable, root_cause
+from sparkwheels.util.errors import BadInput, Failure, Gone, Unreachable, root_cause
 
-ATTEMPTS = 6
-ATTEMPTS_UNANSWERED = 2
-FIRST_PAUSE_SECONDS = 0.25
+RETRIES = 5
+FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60
 CONNECT_SECONDS = 5
 READ_SECONDS = 60
 CHUNK_BYTES = 1 << 16
 _BUSY = {403, 408, 429, *range(500, 600)}  # Some CDNs throttle with 403.
-_DROPPED = (requests.RequestException, urllib3.exceptions.HTTPError)
+_RUN_AGAIN = "Run again: downloads carry on where they stopped."
+_CHECK_NETWORK = "Check the URL and this machine's network or proxy."
 
-Result = TypeVar("Result")
+
+class TooLarge(Failure):
+    """A download went on past the size that was listed for it."""
 
 
 class Web:
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, *, netrc: bool = True, read_seconds: int = 0) -> None:
+        """`read_seconds` is how long a server may stay silent. By default, the user's setting."""
+        setting = os.environ.get("UV_HTTP_TIMEOUT") or os.environ.get("PIP_DEFAULT_TIMEOUT") or ""
+        self._read_seconds = read_seconds or (int(setting) if setting.isdecimal() else READ_SECONDS)
         self._access = access
+        self._netrc = netrc
         self._alive: set[str] = set()
         self._dead: dict[str, str] = {}
 
     def get(self, url: str, accept: str) -> requests.Response:
-        def read(answer: requests.Response) -> requests.Response:
-            _ = answer.content  # A body that breaks off is tried again, too.
-            return answer
-
-        return self._with_retries(url, lambda: {"Accept": accept}, read)
+        for _ in range(RETRIES + 1):
+            try:
+                answer = self._request(url, {"Accept": accept})
+                answer.content  # noqa: B018 (reads the body, which urllib3 does not retry)
+                return answer
+            except requests.RequestException as error:
+                cause = _cause(error)
+        raise Unreachable(f"{origin(url)}: {cause}", _RUN_AGAIN)
 
     def check_exists(self, url: str) -> None:
         """Ask for a file, and read none of it. Not every server answers HEAD."""
-        self._with_retries(url, dict, lambda _: None)
+        self._request(url, {}).close()
 
     def download(
         self,
@@ -51,80 +57,95 @@ class Web:
         path: Path,
         advance: Callable[[int], None],
         extra_headers: Mapping[str, str] = {},
+        limit: int | None = None,
     ) -> None:
-        """Complete `path`, which may already hold the start of the file."""
+        """Complete `path`, which may already hold the start of the file, up to `limit` bytes."""
         path.touch()
-
-        def headers() -> dict[str, str]:
+        failures, furthest = 0, path.stat().st_size
+        while True:
             have = path.stat().st_size
             rest = {"Range": f"bytes={have}-"} if have else {}
-            return {**extra_headers, "Accept-Encoding": "identity", **rest}
+            headers = {**extra_headers, "Accept-Encoding": "identity", **rest}
+            try:
+                with self._request(url, headers) as answer:
+                    return _save(answer, path, advance, limit)
+            except urllib3.exceptions.HTTPError as error:  # urllib3 retries no body.
+                # An attempt that got further than any before it is no failure.
+                failures = 0 if path.stat().st_size > furthest else failures + 1
+                furthest = max(furthest, path.stat().st_size)
+                if failures > RETRIES:
+                    raise Unreachable(f"{origin(url)}: {_cause(error)}", _RUN_AGAIN) from None
 
-        def save(answer: requests.Response) -> None:
-            if answer.status_code == 416:  # Nothing is left; the hash will tell.
-                return
-            with path.open("ab" if answer.status_code == 206 else "wb") as file:
-                # Undecoded: some servers label a .tar.gz as gzip-encoded.
-                for chunk in answer.raw.stream(CHUNK_BYTES, decode_content=False):
-                    file.write(chunk)
-                    advance(file.tell())
-
-        self._with_retries(url, headers, save, lambda: path.stat().st_size)
-
-    def _with_retries(
-        self,
-        url: str,
-        headers: Callable[[], Mapping[str, str]],
-        use: Callable[[requests.Response], Result],
-        bytes_received: Callable[[], int] = lambda: 0,
-    ) -> Result:
+    def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         self._access.require_network()
         if not re.match(r"https?://[^/]", url, re.IGNORECASE):
             raise BadInput(f"{url} is not an http or https URL")
         server = origin(url)
-        failures, furthest = 0, bytes_received()
-        while server not in self._dead:
-            asked_pause = 0
-            try:
-                with self._request(url, headers()) as answer:
-                    self._alive.add(server)
-                    cause = f"{server} answered {answer.status_code} {answer.reason}"
-                    if answer.ok or answer.status_code == 416:
-                        return use(answer)
-                    if answer.status_code not in _BUSY:
-                        raise _refusal(answer.status_code, cause)
-                    wait = answer.headers.get("Retry-After", "")
-                    asked_pause = int(wait) if wait.isdecimal() else 0
-            except _DROPPED as error:
-                cause = f"{server}: {_cause(error)}"
-            # An attempt that got further than any before it is no failure.
-            failures = 0 if bytes_received() > furthest else failures + 1
-            furthest = max(furthest, bytes_received())
-            if server not in self._alive and failures >= ATTEMPTS_UNANSWERED:
-                self._dead[server] = cause
-            elif failures >= ATTEMPTS:
-                raise Unreachable(cause, "Run again: downloads carry on where they stopped.")
-            else:
-                pause = FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1)
-                time.sleep(min(max(pause, asked_pause), LONGEST_PAUSE_SECONDS))
-        raise Unreachable(self._dead[server], "Check the URL and this machine's network or proxy.")
-
-    def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        env = os.environ
-        timeout = env.get("UV_HTTP_TIMEOUT") or env.get("PIP_DEFAULT_TIMEOUT") or ""
-        return http.request(
-            "GET",
-            self._access.as_written(url),
-            headers=headers,
-            auth=self._access.login(url),
-            stream=True,
-            timeout=(CONNECT_SECONDS, int(timeout) if timeout.isdecimal() else READ_SECONDS),
+        if server in self._dead:
+            raise Unreachable(self._dead[server], _CHECK_NETWORK)
+        try:
+            answer = http.request(
+                "GET",
+                self._access.as_written(url),
+                retries=_retries(is_alive=server in self._alive),
+                netrc=self._netrc,
+                headers=headers,
+                auth=self._access.login(url),
+                stream=True,
+                timeout=(CONNECT_SECONDS, self._read_seconds),
+            )
+        except requests.RequestException as error:
+            cause = f"{server}: {_cause(error)}"
+            if server in self._alive:
+                raise Unreachable(cause, _RUN_AGAIN) from None
+            self._dead[server] = cause
+            raise Unreachable(cause, _CHECK_NETWORK) from None
+        self._alive.add(server)
+        if answer.ok or answer.status_code == 416:
+            return answer
+        answer.close()
+        raise _refusal(
+            answer.status_code, f"{server} answered {answer.status_code} {answer.reason}"
         )
+
+
+def _retries(*, is_alive: bool) -> urllib3.Retry:
+    """Return the retries for a server. One that has never answered gets only a second try."""
+    unanswered = RETRIES if is_alive else 1
+    return urllib3.Retry(
+        RETRIES,
+        connect=unanswered,
+        read=unanswered,
+        other=unanswered,
+        status_forcelist=_BUSY,
+        raise_on_status=False,
+        backoff_factor=FIRST_PAUSE_SECONDS,
+        backoff_jitter=FIRST_PAUSE_SECONDS,
+        retry_after_max=LONGEST_PAUSE_SECONDS,
+    )
+
+
+def _save(
+    answer: requests.Response, path: Path, advance: Callable[[int], None], limit: int | None
+) -> None:
+    if answer.status_code == 416:  # Nothing is left; the hash will tell.
+        return
+    with path.open("ab" if answer.status_code == 206 else "wb") as file:
+        # Undecoded: some servers label a .tar.gz as gzip-encoded.
+        for chunk in answer.raw.stream(CHUNK_BYTES, decode_content=False):
+            if limit is not None and file.tell() + len(chunk) > limit:
+                path.unlink()
+                message = f"{origin(answer.url)} sends more than the {limit:,} bytes expected"
+                raise TooLarge(message, "Check that server, and any proxy on the way.")
+            file.write(chunk)
+            advance(file.tell())
 
 
 def _refusal(status: int, cause: str) -> Unreachable:
     if status == 401:
         return Unreachable(cause, "Write its URL as https://USER:TOKEN@host/..., or use ~/.netrc.")
+    if status in _BUSY:
+        return Unreachable(cause, _RUN_AGAIN)
     return (Gone if status in (404, 410) else Unreachable)(cause)
 
 

@@ -119,16 +119,18 @@ def _try_lock(folder: Path, mode: int) -> Iterator[bool]:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """Replace a file all at once. A link is replaced, not followed: a build may have made it."""
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    """Replace a file's content all at once. A link to it, and its mode, stay as they are."""
+def save(path: Path, content: str | bytes) -> None:
+    """Write one of the user's own files all at once, through any link, and keep its mode."""
     target = path.resolve()
     with atomic(target) as partial, partial.open("wb") as file:
         if target.exists():
             shutil.copymode(target, partial)
-        file.write(data)
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:

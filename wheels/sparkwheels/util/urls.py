@@ -1,33 +1,42 @@
-"""Keep the credentials in URLs out of messages and command lines."""
+"""Keep the credentials in URLs out of locks, messages and command lines."""
 
 import re
 from collections.abc import Mapping
 
-# From the scheme to the last "@" before the path. A password may hold an unescaped "@".
-_CREDENTIALS = re.compile(r"(?<=://)[^\s/\"']+@")
-# A proxy's address often has no scheme.
-_BARE_CREDENTIALS = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")
+# People paste tokens unescaped: after a colon, what is not a port is a password, slashes and all.
+USERINFO = re.compile(
+    r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*|[^/:\[]*:(?!\d*/)[^@]*)@", re.IGNORECASE
+)
+_TOKEN = re.compile(r"(?<=[?&])(?:(?:private|access|job)_)?token=[^&#]*&?", re.IGNORECASE)
+_URL = re.compile(r"""\b[a-z][a-z0-9+.-]{0,20}://[^\s"'`\\]+""", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r":(TOKEN|PASSWORD|\$\{?\w+\}?)@")  # As in a hint or a script.
+_BARE_PROXY = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")  # A proxy's address may have no scheme.
 # These go into the environment of an engine's client, so none may be one that steers the client.
 _NAMES_A_SERVER = re.compile(
-    r"(?i)(?!DOCKER|CONTAINER|PODMAN|LD_)\w+_(proxy|url|uri|endpoint|index)"
+    r"(?!DOCKER|CONTAINER|PODMAN|LD_)\w+_(proxy|url|uri|endpoint|index)", re.IGNORECASE
 )
+
+
+def redact_url(url: str) -> str:
+    """Return a URL without its credentials. An SSH login is part of the address, and stays."""
+    if match := USERINFO.match(url):
+        login = match["user"].partition(":")[0] + "@" if "ssh" in match["scheme"].lower() else ""
+        url = match["scheme"] + login + url[match.end() :]
+    url, tokens = _TOKEN.subn("", url)
+    return url.rstrip("?&") if tokens else url
+
+
+def hide_passwords(text: str) -> str:
+    """Return the text without the credentials of any URL in it."""
+    return _URL.sub(lambda url: url[0] if _PLACEHOLDER.search(url[0]) else redact_url(url[0]), text)
 
 
 def has_password(text: str) -> bool:
     """Say whether the text holds a URL with credentials. A user name alone may be a token."""
-    return bool(_CREDENTIALS.search(text) or _BARE_CREDENTIALS.fullmatch(text))
+    return hide_passwords(text) != text or bool(_BARE_PROXY.fullmatch(text))
 
 
 def with_passwords(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that name a server, and hold its credentials."""
     named = {name: value for name, value in variables.items() if _NAMES_A_SERVER.fullmatch(name)}
     return {name: value for name, value in named.items() if has_password(value)}
-
-
-def hide_passwords(text: str) -> str:
-    """Return the text with the password or token of each URL in it replaced by stars."""
-
-    def hidden(credentials: re.Match[str]) -> str:
-        return credentials[0] if credentials[0] == "git@" else "***@"
-
-    return _CREDENTIALS.sub(hidden, text)

@@ -1,6 +1,5 @@
 """Export and import everything that a profile needs on a machine with no internet."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from sparkwheels.lock.model import Lock, inputs_of, source_of
 from sparkwheels.sources import Vault, bundle, redact_url, select_wheels
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.urls import hide_passwords
 from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
@@ -73,8 +73,7 @@ def import_bundle(
     done = Imported(intake, [], [])
     for name, data in intake.workspace.items():
         if not (file := directory / name).exists() or (overwrite and not _same(file, data)):
-            with files.atomic(file) as partial:
-                partial.write_bytes(data)
+            files.save(file, data)
             done.written.append(file)
         elif not _same(file, data):
             done.kept.append(file)
@@ -126,18 +125,14 @@ def _workspace(project: Project, lock: Lock) -> dict[str, bytes]:
     workspace = project.workspace
     found = {f"pins/{project.file.stem}.lock": lock_file.dumps(lock).encode()}
     for path in profile.lineage(workspace, project.name):
-        found[f"pins/{path.name}"] = _without_credentials(files.read_text(path)).encode()
+        found[f"pins/{path.name}"] = hide_passwords(files.read_text(path)).encode()
     for patch in (patch for series in project.patches.values() for patch in series):
         for name, file in patch.files_by_name().items():
             found[f"patches/{Path(name)}"] = file.read_bytes()
     return found
 
 
-def _without_credentials(text: str) -> str:
-    return re.sub(r"""\w+://[^\s"']+""", lambda url: redact_url(url[0]), text)
-
-
 def _same(file: Path, data: bytes) -> bool:
     if file.suffix.lower() == ".toml":
-        return _without_credentials(files.read_text(file)).encode() == data
+        return hide_passwords(files.read_text(file)).encode() == data
     return file.read_bytes() == data
