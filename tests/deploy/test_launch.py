@@ -3,8 +3,8 @@ import pytest
 from deploy.described import DOCKER, image, interface, spark
 from sparkwheels.deploy.containers import launch
 from sparkwheels.deploy.hosts.host_lists import HostList
-from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.network import find_links
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.running.containers import plan_run
@@ -35,7 +35,7 @@ def test_two_sparks_get_their_gpus_and_both_halves_of_the_fast_port(plan):
         *("--gpus=all", "--ipc=host", "--network=host"),
         *("--device=/dev/infiniband", "--ulimit=memlock=-1:-1"),
         "--ulimit=nofile=524288:524288",
-        "--volume=/home/user/.cache/huggingface:/root/.cache/huggingface",
+        "--volume=/home/user/.cache/huggingface:/root/.cache/huggingface:rw",
         "--env=VLLM_HOST_IP=192.0.2.2",
         "--env=NCCL_SOCKET_IFNAME==enp1s0f1np1",
         "--env=GLOO_SOCKET_IFNAME=enp1s0f1np1",
@@ -82,7 +82,7 @@ def test_the_users_variables_win_and_values_by_name_stay_off_the_command_line(pl
     head, _ = plan(spark(1), spark(2), env=("NCCL_IB_HCA=mine", "HF_TOKEN"))
     assert [word for word in head.argv if "NCCL_IB_HCA" in word] == ["--env=NCCL_IB_HCA=mine"]
     assert "--env=HF_TOKEN" in head.argv and "hush" not in str(head.argv)
-    assert head.env == {"HF_TOKEN": "hush"}
+    assert head.spec.client_env == {"HF_TOKEN": "hush"}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def ring(size):
 
 
 def test_a_ring_finds_itself_over_the_lan_and_sends_data_by_rdma(plan, monkeypatch):
-    monkeypatch.setattr(Node, "run_engine", lambda *_: "")
+    monkeypatch.setattr(EngineClient, "run", lambda *_: "")
     *_, last = plan(*ring(3))
     assert {
         "--env=VLLM_HOST_IP=10.0.0.3",
@@ -171,7 +171,7 @@ def test_a_ring_is_not_used_with_an_nccl_that_cannot(plan, monkeypatch, capsys):
     def lacks_the_setting(*_):
         raise Failure("grep found nothing")
 
-    monkeypatch.setattr(Node, "run_engine", lacks_the_setting)
+    monkeypatch.setattr(EngineClient, "run", lacks_the_setting)
     assert not any("NCCL_IB" in word for word in plan(*ring(3))[0].argv)
     assert "NCCL cannot use" in capsys.readouterr().err
 
@@ -190,4 +190,4 @@ def test_an_env_file_chooses_the_control_interface_and_keeps_its_token_hidden(pl
         *("--env=VLLM_HOST_IP=10.0.0.1", "--env=NCCL_IB_HCA==rocep1s0f1,roceP2p1s0f1"),
         *("--env=A=1", "--env=B=2", "--env=HF_TOKEN"),
     } <= set(head.argv)
-    assert head.env == {"HF_TOKEN": "hush"}
+    assert head.spec.client_env == {"HF_TOKEN": "hush"}

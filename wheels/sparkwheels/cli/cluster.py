@@ -1,4 +1,3 @@
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -33,7 +32,7 @@ def named_hosts(flag: str) -> "tuple[Host, ...]":
     return host_list(flag).hosts
 
 
-def _reference(profile: str, release: str, tag: str) -> str:
+def image_reference(profile: str, release: str, tag: str) -> str:
     """Return the image that the flags name. By default, that is the promoted release's."""
     from sparkwheels import index
     from sparkwheels.core.home import Home
@@ -65,7 +64,7 @@ def ship(
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
     from sparkwheels.deploy.shipping.ship import ship
 
-    shipment = ship(_reference(profile, release, tag), named_hosts(hosts), engine)
+    shipment = ship(image_reference(profile, release, tag), named_hosts(hosts), engine)
     image, deliveries = shipment.image, shipment.deliveries
     rows = [
         (
@@ -86,44 +85,3 @@ def ship(
         ],
         ok=not failures,
     )
-
-
-@command(
-    "image.run",
-    hosts="One container on each of a,b, or of all in hosts.toml or .env, head first.",
-    print="Show the commands and run nothing.",
-    **IMAGE_HELP,
-    **LAUNCH_HELP,
-)
-def run(
-    hosts: str = "",
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
-    tag: str = "",
-    engine: str = "auto",
-    env: tuple[str, ...] = (),
-    volume: tuple[str, ...] = (),
-    interface: str = "",
-    print: bool = False,
-    remainder: tuple[str, ...] = (),
-) -> Outcome:
-    """Run the command after `--`, such as `vllm serve MODEL`, in the image: here, or on --hosts."""
-    from sparkwheels.deploy.containers.launch import parse_options
-    from sparkwheels.deploy.containers.run import run_attached, run_together, terminal_flags
-    from sparkwheels.serving.running.containers import plan_run
-    from sparkwheels.serving.vllm_flags import is_serve
-    from sparkwheels.util.process import quote
-
-    reference = _reference(profile, release, tag)
-    options = parse_options(host_list(hosts), engine, env, volume, interface)
-    plans = plan_run(reference, remainder, options, () if hosts else terminal_flags())
-    data = {"containers": [{"host": c.host.name, "name": c.name, "argv": c.argv} for c in plans]}
-    if print:
-        return Outcome(data, [f"# on {c.host}\n{quote(c.argv)}" for c in plans])
-    flags = sys.argv[: sys.argv.index("--")]
-    output = sys.stderr if "--json" in flags else sys.stdout
-    if hosts:
-        run_together(plans, output, one_service=is_serve(remainder))
-    else:
-        run_attached(plans[0], output)
-    return Outcome(data, [])

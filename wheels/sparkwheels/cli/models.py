@@ -1,9 +1,15 @@
 """The tasks that download and serve models."""
 
-from typing import TYPE_CHECKING
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from invoke.tasks import Task
 
 from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list
 from sparkwheels.cli.command import Outcome, command
+from sparkwheels.serving.running.flags import SET_HELP, ServeFlags
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, raise_all
 
@@ -11,7 +17,6 @@ if TYPE_CHECKING:
     from sparkwheels.profile.workspace import Workspace
 
 MODEL_HELP = "A model recipe (a name, file or URL), a Hub id, or a directory."
-SET_HELP = "KEY=VALUE, in place of one of the recipe's defaults. Can be repeated."
 NAME_HELP = "The server, as models.status lists it."
 
 
@@ -28,83 +33,51 @@ def _whole_number(flag: str, text: str) -> int:
     return int(text)
 
 
-@command(
-    "models.serve",
-    model=MODEL_HELP,
-    hosts="Like a,b, or all in hosts.toml or .env, head first (default: this machine alone).",
-    set=SET_HELP,
-    mod="A mod's folder, to apply after the recipe's own. Can be repeated.",
-    name="What to call the server (default: after the recipe or the model).",
-    restart="Start it again after a failure or a reboot.",
-    check="Whether to ask first if the release can serve the model.",
-    timeout="Give up after this many seconds without a new line in any log.",
-    profile="The profile (default: the one that the recipe needs, or else the usual one).",
-    print="Show each node's command, and run nothing.",
-    **IMAGE_HELP,
-    **LAUNCH_HELP,
-)
-def serve(
-    model: str,
-    hosts: str = "",
-    set: tuple[str, ...] = (),
-    mod: tuple[str, ...] = (),
-    name: str = "",
-    restart: bool = False,
-    check: bool = True,
-    timeout: str = "1800",
-    profile: str = "",
-    release: str = "",
-    tag: str = "",
-    engine: str = "auto",
-    env: tuple[str, ...] = (),
-    volume: tuple[str, ...] = (),
-    interface: str = "",
-    print: bool = False,
-    remainder: tuple[str, ...] = (),
-) -> Outcome:
-    """Start a model, and leave it running. Words after `--` go to `vllm serve`."""
-    from dataclasses import replace
+def _serve_task(function: Callable[..., Outcome]) -> Task[Any]:
+    """Make the task, with a flag for each field of `ServeFlags`."""
+    model, remainder, _ = inspect.signature(function).parameters.values()
+    flags = inspect.signature(ServeFlags).parameters.values()
+    setattr(function, "__signature__", inspect.Signature([model, *flags, remainder]))  # noqa: B010
+    texts = {
+        flag.name: text for flag in flags for text in getattr(flag.annotation, "__metadata__", ())
+    }
+    return command("models.serve", model=MODEL_HELP, **IMAGE_HELP, **LAUNCH_HELP, **texts)(function)
 
+
+@_serve_task
+def serve(model: str, remainder: tuple[str, ...] = (), **given: Any) -> Outcome:
+    """Start a model, and leave it running. Words after `--` go to `vllm serve`."""
     from sparkwheels.cli.views import models as views
     from sparkwheels.deploy.containers.launch import parse_options
     from sparkwheels.deploy.hosts.images import choose_reference
     from sparkwheels.serving.model_recipes.resolve import resolve_model
+    from sparkwheels.serving.running.start import ServeRequest
 
-    workspace, listed = _workspace(), host_list(hosts)
-    stall_seconds = _whole_number("--timeout", timeout)
-    tag = tag and choose_reference(profile, release, tag)
+    flags = ServeFlags(**given)
+    workspace, listed = _workspace(), host_list(flags.hosts)
+    _whole_number("--timeout", flags.timeout)
+    if flags.tag:
+        flags = replace(flags, tag=choose_reference(flags.profile, flags.release, flags.tag))
     spec = resolve_model(
         workspace,
         model,
-        settings=set,
+        settings=flags.set,
         flags=remainder,
-        mods=mod,
+        mods=flags.mod,
         nodes=len(listed.hosts),
-        profile=profile,
-        image=tag,
+        profile=flags.profile,
+        image=flags.tag,
     )
     listed = replace(listed, hosts=listed.hosts[: spec.nodes])
-    options = parse_options(listed, engine, env, volume, interface)
+    options = parse_options(listed, flags.engine, flags.env, flags.volume, flags.interface)
     for note in spec.notes:
         console.warn(note)
-    if print:
+    if flags.print:
         return views.planned_commands(spec, options)
 
-    from sparkwheels.serving.running.servers import server_name
-    from sparkwheels.workflows.models.serve_model import ServeRequest, serve_model
+    from sparkwheels.workflows.models.serve_model import serve_model
 
-    request = ServeRequest(
-        spec,
-        server_name(name or spec.name),
-        options,
-        listed.master_port,
-        release,
-        tag,
-        check,
-        restart,
-        stall_seconds,
-    )
-    return views.started(*serve_model(workspace.home, request))
+    return views.started(*serve_model(workspace.home, ServeRequest(spec, options, flags)))
 
 
 @command(

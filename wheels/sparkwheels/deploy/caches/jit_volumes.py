@@ -1,11 +1,11 @@
 """The volumes in which containers keep what they compile at run time."""
 
-import json
 import re
 from contextlib import suppress
 
 from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.engines.commands import ContainerSpec, EngineClient, Mount
 from sparkwheels.image import jit_keys, naming
 from sparkwheels.util import process
 
@@ -43,23 +43,18 @@ def read_build_logs(node: Node, image: StoredImage) -> str:
     mounts = volumes(image)
     own = mounts.get(f"{ROOT}/flashinfer")
     volume, log = (own, BUILD_LOG) if own else (mounts[ROOT], f"flashinfer/{BUILD_LOG}")
-    existing = process.run(node.command("volume", "ls", "--quiet")).split()
-    found = [name for name in existing if name.startswith(volume)]  # With mods or without.
-    if not found:
-        return ""
-    flags = [f"--volume={name}:/logs/{number}:ro" for number, name in enumerate(found)]
+    found = node.client.volumes(volume)  # With mods or without.
+    logs = [Mount(name, f"/logs/{number}") for number, name in enumerate(found)]
     script = f"cat /logs/*/{log} 2>/dev/null; true"
-    run = ("run", "--rm", "--pull=never", "--network=none", "--entrypoint=", *flags)
-    return process.run(node.command(*run, image.id, "sh", "-c", script))
+    return node.client.run(ContainerSpec(image.id, ["sh", "-c", script], mounts=logs))
 
 
 def prune(program: str, dropped_tags: set[str], dry_run: bool) -> list[str]:
     """Remove the volumes that no image would mount, once those with these tags are gone."""
+    client = EngineClient(program)
     try:
-        existing = process.run([program, "volume", "ls", "--quiet"]).split()
-        ours = {name for name in existing if name.startswith(PREFIX)}
-        ids = sorted(set(process.run([program, "images", "--quiet"]).split())) if ours else []
-        inspections = json.loads(process.run([program, "image", "inspect", *ids])) if ids else []
+        ours = set(client.volumes(PREFIX))
+        inspections = client.images() if ours else []
     except process.CommandFailed:  # The engine is not running.
         return []
     for image in (StoredImage.from_inspection(inspection, program) for inspection in inspections):
@@ -70,7 +65,7 @@ def prune(program: str, dropped_tags: set[str], dry_run: bool) -> list[str]:
     removed = []
     for name in sorted(ours):
         with suppress(process.CommandFailed):  # A container is using it.
-            process.run([program, "volume", "rm", name])
+            client.remove_volume(name)
             removed.append(name)
     return removed
 

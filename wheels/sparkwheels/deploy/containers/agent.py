@@ -1,4 +1,4 @@
-"""Start, watch and stop containers on the machine that this runs on.
+"""The few steps around a container that must run on its own host.
 
 It runs on other hosts through `ScriptCall`, so it needs nothing but the standard library.
 """
@@ -11,12 +11,8 @@ import json
 import os
 import socket
 import subprocess
-import sys
-import threading
 import time
 from typing import Any
-
-STOP_SECONDS = 15
 
 
 def run_program(*argv: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
@@ -41,27 +37,6 @@ def start(argv: list[str], env: dict[str, str], directories: list[str]) -> str |
     """Start a detached container, and return the error if that fails."""
     make_directories(directories)
     return error_of(run_program(*argv, env=env))
-
-
-def containers(program: str, label: str) -> list[dict[str, Any]]:
-    """Describe the containers that have a label, running or not."""
-    listing = run_program(program, "ps", "--all", "--quiet", f"--filter=label={label}")
-    if listing.returncode:
-        sys.exit(error_of(listing))
-    ids = listing.stdout.split()
-    # A container that was removed meanwhile makes this fail, but the others are still printed.
-    inspections = run_program(program, "container", "inspect", *ids).stdout if ids else ""
-    return [
-        {
-            "name": found["Name"].lstrip("/"),
-            "labels": found["Config"]["Labels"],
-            "running": found["State"]["Running"],
-            "exit_status": found["State"]["ExitCode"],
-            "out_of_memory": found["State"]["OOMKilled"],
-            "restarts": found["RestartCount"],
-        }
-        for found in json.loads(inspections or "[]")
-    ]
 
 
 def busy_ports(ports: list[int]) -> list[int]:
@@ -119,30 +94,3 @@ def return_files(program: str, image: str | None, folders: list[str]) -> str | N
 
 def has_files_of_root(folder: str) -> bool:
     return bool(run_program("find", f"{folder}/", "-user", "0", "-print", "-quit").stdout)
-
-
-def stop(client: subprocess.Popen[bytes], program: str, name: str) -> None:
-    """Stop and remove the container that a `run` client is attached to."""
-    while client.poll() is None:  # The container may not exist yet.
-        run_program(program, "stop", "-t", str(STOP_SECONDS), name)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            client.wait(0.5)
-    run_program(program, "rm", "--force", name)  # The client may have died alone, of a broken pipe.
-
-
-def supervise(argv: list[str], name: str, env: dict[str, str], directories: list[str]) -> None:
-    """Run a container until it ends or stdin does, so that none outlives whoever started it."""
-    make_directories(directories)
-    client = subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, env={**os.environ, **env}
-    )
-
-    def stop_when_stdin_ends() -> None:
-        while os.read(0, 1):
-            pass
-        stop(client, argv[0], name)
-
-    threading.Thread(target=stop_when_stdin_ends, daemon=True).start()
-    status = client.wait()
-    stop(client, argv[0], name)
-    sys.exit(status if status >= 0 else 128 - status)

@@ -6,25 +6,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-from sparkwheels.deploy.containers import agent
 from sparkwheels.deploy.containers.launch import ContainerPlan
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.host import Host
-from sparkwheels.scripts import watchdog
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import process
-from sparkwheels.util.errors import Failure
+from sparkwheels.util.errors import Failure, about
 from sparkwheels.util.frozen import Frozen
 
-# The watchdog travels in a variable, which the engine keeps with the container.
-WATCHDOG_VARIABLE = "SPARKWHEELS_WATCHDOG"
-WATCHDOG_COMMAND = (
-    "python3",
-    "-I",
-    "-c",
-    f"import os; exec(os.environ.pop({WATCHDOG_VARIABLE!r}))",
-)
+STOP_SECONDS = 15
 
 
 class ContainerState(Frozen):
@@ -42,27 +33,23 @@ class Container:
     program: str
     name: str
 
-    def _command(self, *words: str) -> list[str]:
-        return self.host.command([self.program, *words, self.name])
+    @property
+    def client(self) -> EngineClient:
+        return remote.engine_client(self.host, self.program)
 
     def stop(self) -> None:
         """Stop the container, and keep it for its log."""
-        self._run("stop", "-t", str(agent.STOP_SECONDS))
+        with about(self.host.name):
+            self.client.stop(self.name, STOP_SECONDS)
 
     def remove(self) -> None:
-        self._run("rm", "--force")
-
-    def _run(self, *words: str) -> None:
-        try:
-            process.run(self._command(*words), timeout=remote.ANSWER_SECONDS)
-        except process.CommandFailed as error:
-            raise Failure(f"{self.host}: `{words[0]}` failed: {error.output.strip()}") from error
+        with about(self.host.name):
+            self.client.remove(self.name)
 
     def open_log(self, lines: int | None, *, follow: bool) -> "subprocess.Popen[str]":
         """Start to read the last `lines` of the log, or all of it."""
-        flags = [*(["--follow"] if follow else []), *([f"--tail={lines}"] if lines else [])]
         return process.start(
-            self._command("logs", *flags),
+            self.host.command(self.client.logs_command(self.name, lines, follow=follow)),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -76,26 +63,31 @@ class Container:
             return "".join(deque(reader.stdout or (), lines))
 
 
-def watchdog_source() -> str:
-    return Path(watchdog.__file__).read_text(encoding="utf-8")
-
-
-def restart_flag(store: str) -> str:
-    """Return the flag with which a container starts again after a failure or a reboot."""
-    # Podman starts only `always` containers at boot, through podman-restart.service.
-    return "--restart=always" if store == "podman" else "--restart=unless-stopped"
-
-
 def start(plan: ContainerPlan) -> None:
-    arguments = {"argv": plan.argv, "env": plan.env, "directories": plan.directories}
+    arguments = {"argv": plan.argv, "env": plan.spec.client_env, "directories": plan.directories}
     if error := remote.call(plan.host, remote.AGENT, "start", None, **arguments):
         hint = "`sparkwheels doctor` checks the host."
         raise Failure(f"{plan.host} could not start the container: {error}", hint)
 
 
 def list_containers(host: Host, program: str, label: str) -> list[ContainerState]:
-    found = remote.call(host, remote.AGENT, "containers", program=program, label=label)
-    return [ContainerState(**fields) for fields in found]
+    """Describe a host's containers that have a label, running or not."""
+    try:
+        inspections = remote.engine_client(host, program).containers(label)
+    except process.CommandFailed as error:
+        reason = error.output.strip().rpartition("\n")[2]
+        raise Failure(f"{host} did not answer: {reason}") from error
+    return [
+        ContainerState(
+            name=found["Name"].lstrip("/"),
+            labels=found["Config"]["Labels"],
+            running=found["State"]["Running"],
+            exit_status=found["State"]["ExitCode"],
+            out_of_memory=found["State"]["OOMKilled"],
+            restarts=found["RestartCount"],
+        )
+        for found in inspections
+    ]
 
 
 @contextmanager

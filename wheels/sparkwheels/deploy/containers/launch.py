@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkwheels.deploy.caches import jit_volumes
@@ -13,6 +13,7 @@ from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.deploy.network import Link, find_links, ring_order
+from sparkwheels.engines.commands import ContainerSpec, Limits, Mount
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure
 
@@ -37,7 +38,8 @@ class LaunchOptions:
     control_interface: str
     env: Mapping[str, str]
     secrets: Mapping[str, str]  # Variables that must stay off command lines.
-    volumes: tuple[str, ...]
+    volumes: tuple[Mount, ...]
+    master_port: int | None
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,11 @@ class Placement:
 @dataclass(frozen=True)
 class ContainerPlan:
     node: Node
-    name: str
-    reference: str
-    argv: tuple[str, ...]
-    env: dict[str, str]  # For the engine's client, which passes them on by name.
+    spec: ContainerSpec
+
+    @property
+    def argv(self) -> list[str]:
+        return self.node.client.run_command(self.spec)
 
     @property
     def host(self) -> Host:
@@ -82,10 +85,11 @@ def parse_options(
     for name, value in host_list.env.items():
         if name not in variables and name not in secrets:
             (secrets if re.fullmatch(SECRET_NAME, name) else variables)[name] = value
-    mounts = tuple(_parse_volume(volume, hosts) for volume in volumes)
+    mounts = tuple(parse_volume(volume, hosts) for volume in volumes)
     interfaces = tuple(interface.replace(",", " ").split())
     control = "" if interfaces else host_list.control_interface
-    return LaunchOptions(hosts, engine, interfaces, control, variables, secrets, mounts)
+    port = host_list.master_port
+    return LaunchOptions(hosts, engine, interfaces, control, variables, secrets, mounts, port)
 
 
 def place(reference: str, options: LaunchOptions) -> list[Placement]:
@@ -115,39 +119,36 @@ def place(reference: str, options: LaunchOptions) -> list[Placement]:
 
 
 def plan_container(
-    placement: Placement,
-    options: LaunchOptions,
-    name: str,
-    command: Sequence[str],
-    env: Mapping[str, str],
-    run_flags: Sequence[str],
+    placement: Placement, options: LaunchOptions, spec: ContainerSpec
 ) -> ContainerPlan:
-    """Plan one node's container. The user's variables override `env`, which overrides our own."""
+    """Add a node's devices, network and caches to a container, and then the user's options."""
     node, link = placement.node, placement.link
     mounts = _model_mounts(node) | jit_volumes.volumes(placement.image)
     variables = {"HF_HOME": MODELS, **jit_volumes.VARIABLES, **(link.variables() if link else {})}
-    variables |= {**env, **options.env}
-    argv = (
-        *(node.working_engine().program, "run", *run_flags, f"--name={name}", "--pull=never"),
-        *("--network=host", "--ipc=host", *_limit_flags(node)),
-        *_gpu_flags(node),
-        *(_rdma_flags(node, link) if link else ()),
-        *(f"--volume={source}:{inside}" for inside, source in mounts.items()),
-        *(f"--volume={volume}" for volume in options.volumes),
-        *(f"--env={key}={value}" for key, value in variables.items() if key not in options.secrets),
-        *(f"--env={key}" for key in options.secrets),
-        placement.reference,
-        *command,
+    rdma = link is not None and _has_rdma(node, link)
+    open_files = node.open_files if 0 < node.open_files < OPEN_FILES else OPEN_FILES
+    # A rootless engine cannot raise a limit: the user's own applies.
+    lock_memory = rdma and not node.working_engine().rootless
+    own_mounts = [Mount(source, inside, "rw") for inside, source in mounts.items()]
+    complete = replace(
+        spec,
+        mounts=[*own_mounts, *spec.mounts, *options.volumes],
+        env={**variables, **spec.env, **options.env},
+        secrets={**options.secrets, **spec.secrets},
+        network=True,
+        host_ipc=True,
+        gpu=_has_gpu(node),
+        rdma=rdma,
+        limits=Limits(open_files, node.processes, lock_memory),
     )
-    return ContainerPlan(node, name, placement.reference, argv, dict(options.secrets))
+    return ContainerPlan(node, complete)
 
 
 def _choose_links(nodes: Sequence[Node], reference: str, options: LaunchOptions) -> list[Link]:
     links = find_links(nodes, options.interfaces, options.control_interface)
     if links[0].ring_size:
-        run = ("run", "--rm", "--pull=never", "--network=none", "--entrypoint=", reference)
         try:
-            nodes[0].run_engine(*run, "sh", "-c", NCCL_KNOWS_RINGS)
+            nodes[0].client.run(ContainerSpec(reference, ["sh", "-c", NCCL_KNOWS_RINGS]))
         except Failure:
             console.warn(
                 "the nodes are cabled in a ring, which this image's NCCL cannot use; "
@@ -158,14 +159,6 @@ def _choose_links(nodes: Sequence[Node], reference: str, options: LaunchOptions)
         names = ",".join(node.host.name for node in order)
         console.warn(f"the nodes are cabled in a ring; to use it, name them as --hosts {names}")
     return links
-
-
-def _limit_flags(node: Node) -> list[str]:
-    limits = {"nofile": node.open_files if 0 < node.open_files < OPEN_FILES else OPEN_FILES}
-    # Given one limit, Podman ignores its configured ones, and asks for more than it may get.
-    if node.working_engine().store == "podman":
-        limits["nproc"] = node.processes
-    return [f"--ulimit={name}={limit}:{limit}" for name, limit in limits.items()]
 
 
 def _parse_variables(given: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -186,15 +179,16 @@ def _parse_variables(given: Sequence[str]) -> tuple[dict[str, str], dict[str, st
     return explicit, by_name
 
 
-def _parse_volume(text: str, hosts: Sequence[Host]) -> str:
-    source, _, inside = text.partition(":")
+def parse_volume(text: str, hosts: Sequence[Host]) -> Mount:
+    source, _, rest = text.partition(":")
+    inside, _, mode = rest.partition(":")
     if source.startswith((".", "~")) and all(host.is_local for host in hosts):
         source = str(Path(source).expanduser().resolve())
     if not re.match(r"[/\w]", source) or not inside.startswith("/"):
         raise BadInput(
             f"--volume {text!r} is not SOURCE:DESTINATION", "Use absolute paths: /data:/models"
         )
-    return f"{source}:{inside}"
+    return Mount(source, inside, mode or "rw")
 
 
 def _model_mounts(node: Node) -> dict[str, str]:
@@ -204,21 +198,16 @@ def _model_mounts(node: Node) -> dict[str, str]:
     return mounts
 
 
-def _gpu_flags(node: Node) -> tuple[str, ...]:
+def _has_gpu(node: Node) -> bool:
     if node.gpu_complaint:
         raise Failure(f"{node.host}: {node.gpu_complaint}", "Run `sparkwheels doctor` for advice.")
     if not node.gpus:
         console.warn(f"{node.host} has no NVIDIA GPU, so its container gets none")
-        return ()
-    if node.working_engine().store == "podman":
-        return ("--device=nvidia.com/gpu=all", "--security-opt=label=disable")
-    return ("--gpus=all",)
+    return bool(node.gpus)
 
 
-def _rdma_flags(node: Node, link: Link) -> tuple[str, ...]:
-    if not (link.rdma and node.rdma_devices):
+def _has_rdma(node: Node, link: Link) -> bool:
+    has_rdma = bool(link.rdma and node.rdma_devices)
+    if not has_rdma:
         console.warn(f"{node.host} has no RDMA on {link.interface.name}, so NCCL will use TCP")
-        return ()
-    # A rootless engine cannot raise a limit: the user's own applies.
-    memlock = () if node.working_engine().rootless else ("--ulimit=memlock=-1:-1",)
-    return ("--device=/dev/infiniband", "--cap-add=IPC_LOCK", *memlock)
+    return has_rdma

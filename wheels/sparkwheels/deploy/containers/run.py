@@ -3,31 +3,34 @@
 import os
 import queue
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO
 
 from sparkwheels.deploy.caches.model_cache import return_to_owner
-from sparkwheels.deploy.containers import agent
+from sparkwheels.deploy.containers.detached import STOP_SECONDS
 from sparkwheels.deploy.containers.launch import ContainerPlan
-from sparkwheels.deploy.hosts.remote import AGENT, SSH_FAILED, python_command, script_input
+from sparkwheels.deploy.hosts import remote
+from sparkwheels.deploy.hosts.remote import SSH_FAILED
+from sparkwheels.scripts import SCRIPTS, watchdog
 from sparkwheels.util import console, process
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.script_call import ScriptCall
 
-PATIENCE_SECONDS = agent.STOP_SECONDS + 45
+PATIENCE_SECONDS = STOP_SECONDS + 45
+WATCHDOG = SCRIPTS / "watchdog.py"
 
 
 def run_attached(plan: ContainerPlan, output: TextIO) -> None:
     """Run one container on this machine, with this terminal."""
-    agent.make_directories(plan.directories)
-    client = process.start(plan.argv, stdout=output, env=os.environ | plan.env)
+    _make_directories(plan)
+    client = process.start(plan.argv, stdout=output, env=os.environ | plan.spec.client_env)
     try:
         client.wait()
     finally:
-        agent.stop(client, plan.argv[0], plan.name)
-        return_to_owner(plan.node, plan.reference)
+        watchdog.end_container(client, **_ending_commands(plan))
+        return_to_owner(plan.node, plan.spec.image)
     if client.returncode:
         raise _failure(plan, client.returncode)
 
@@ -36,7 +39,7 @@ def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service:
     """Run a container on each node. If one fails, or if one of `one_service` ends, stop all."""
     ended: queue.SimpleQueue[tuple[ContainerPlan, int]] = queue.SimpleQueue()
     width = max(len(plan.host.name) for plan in plans)
-    agents: list[tuple[ContainerPlan, subprocess.Popen[bytes], threading.Thread]] = []
+    started: list[tuple[ContainerPlan, subprocess.Popen[bytes], threading.Thread]] = []
 
     def follow(plan: ContainerPlan, client: subprocess.Popen[bytes]) -> None:
         assert client.stdout
@@ -53,7 +56,7 @@ def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service:
             client = _start(plan)
             follower = threading.Thread(target=follow, args=(plan, client), daemon=True)
             follower.start()
-            agents.append((plan, client, follower))
+            started.append((plan, client, follower))
         for _ in plans:
             plan, status = ended.get()
             if status or (one_service and plan is not plans[0]):
@@ -61,33 +64,35 @@ def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service:
             if one_service:
                 return
     finally:
-        if running := [str(plan.host) for plan, client, _ in agents if client.poll() is None]:
+        if running := [str(plan.host) for plan, client, _ in started if client.poll() is None]:
             console.say(f"Stopping {', '.join(running)}")
-        for _, client, _ in agents:
+        for _, client, _ in started:
             assert client.stdin
-            client.stdin.close()  # This tells its agent to stop the container.
-        for plan, client, follower in agents:
+            client.stdin.close()  # This tells the node's watchdog to stop the container.
+        for plan, client, follower in started:
             follower.join(PATIENCE_SECONDS)
             if follower.is_alive():
                 client.terminate()
-                remedy = process.quote([plan.argv[0], "rm", "--force", plan.name])
+                remedy = process.quote(_ending_commands(plan)["remove"])
                 console.warn(f"{plan.host} did not confirm that it stopped; there, run: {remedy}")
             elif client.returncode != SSH_FAILED:
-                return_to_owner(plan.node, plan.reference)
+                return_to_owner(plan.node, plan.spec.image)
 
 
-def terminal_flags() -> tuple[str, ...]:
-    return (
-        ("--interactive", "--tty")
-        if sys.stdin.isatty() and sys.stdout.isatty()
-        else ("--interactive",)
-    )
+def _make_directories(plan: ContainerPlan) -> None:
+    remote.call(plan.host, remote.AGENT, "make_directories", directories=plan.directories)
+
+
+def _ending_commands(plan: ContainerPlan) -> dict[str, list[str]]:
+    client, name = plan.node.client, plan.spec.name
+    return {"stop": client.stop_command(name, STOP_SECONDS), "remove": client.remove_command(name)}
 
 
 def _start(plan: ContainerPlan) -> subprocess.Popen[bytes]:
+    _make_directories(plan)
     # In a session of its own, so that Ctrl-C reaches only us and the last lines still arrive.
     client = process.start(
-        python_command(plan.host),
+        remote.python_command(plan.host),
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -95,9 +100,9 @@ def _start(plan: ContainerPlan) -> subprocess.Popen[bytes]:
         start_new_session=True,
     )
     assert client.stdin
-    arguments = {key: getattr(plan, key) for key in ("argv", "name", "env", "directories")}
+    arguments = {"run": plan.argv, "env": plan.spec.client_env, **_ending_commands(plan)}
     with suppress(BrokenPipeError):  # Its exit status will say why.
-        client.stdin.write(script_input(AGENT, ["supervise", arguments]).encode())
+        client.stdin.write(ScriptCall(WATCHDOG, "run_on_host", arguments).line.encode())
     return client
 
 

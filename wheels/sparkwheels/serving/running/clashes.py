@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sparkwheels.core.device import GB10
 from sparkwheels.deploy.containers.detached import ContainerState, list_containers
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.nodes import Node
@@ -15,7 +16,6 @@ from sparkwheels.util.errors import BadInput, Failure, raise_all
 PORTS_LABEL = "sparkwheels.ports"
 MEMORY_LABEL = "sparkwheels.memory"
 MAX_COMBINED_SHARE = 0.92  # The rest is for the system.
-UNIFIED_MEMORY = "12.1"  # The GB10's compute capability.
 PORTS_TRIED = 200
 
 
@@ -96,7 +96,7 @@ def _memory_clash(claim: Claim, node: Node, servers: Sequence[ContainerState]) -
     limits = []
     if held:
         limits.append(int(MAX_COMBINED_SHARE * memory.total) - sum(held.values()))
-    if any(gpu.capability == UNIFIED_MEMORY for gpu in node.gpus):
+    if any(GB10.has_capability(gpu.capability) for gpu in node.gpus):
         limits.append(memory.available)
     wanted = claim.memory_on(node)
     if not limits or wanted <= min(limits):

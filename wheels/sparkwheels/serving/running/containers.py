@@ -1,6 +1,7 @@
 """Plan the containers that run one command, and spread it over the nodes if it is `vllm serve`."""
 
 import os
+import sys
 from collections.abc import Sequence
 
 from sparkwheels.deploy.containers.launch import (
@@ -10,15 +11,16 @@ from sparkwheels.deploy.containers.launch import (
     place,
     plan_container,
 )
+from sparkwheels.engines.commands import ContainerSpec
 from sparkwheels.serving import vllm_flags
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 
 def plan_run(
-    reference: str, command: Sequence[str], options: LaunchOptions, stdio: Sequence[str] = ()
+    reference: str, command: Sequence[str], options: LaunchOptions, attached: bool = False
 ) -> list[ContainerPlan]:
-    """Plan containers that last as long as the task. `stdio` are the engine's terminal flags."""
+    """Plan containers that last as long as the task. An `attached` one gets its stdin."""
     if not command:
         raise BadInput("there is no command to run", "Add one, like: -- vllm serve MODEL")
     is_server = vllm_flags.is_serve(command)
@@ -30,17 +32,19 @@ def plan_run(
             console.warn(note)
     placements = place(reference, options)
     run_id = os.urandom(4).hex()
-    return [
-        plan_container(
-            placement,
-            options,
-            f"sparkwheels-{run_id}-{rank}",
+    plans = []
+    for rank, placement in enumerate(placements):
+        spec = ContainerSpec(
+            reference,
             node_command(command, placements, rank) if is_server else command,
-            node_variables(placement),
-            ("--rm", *stdio),
+            name=f"sparkwheels-{run_id}-{rank}",
+            env=node_variables(placement),
+            use_entrypoint=True,
+            stdin=attached,
+            tty=attached and sys.stdin.isatty() and sys.stdout.isatty(),
         )
-        for rank, placement in enumerate(placements)
-    ]
+        plans.append(plan_container(placement, options, spec))
+    return plans
 
 
 def node_command(command: Sequence[str], placements: Sequence[Placement], rank: int) -> list[str]:

@@ -11,38 +11,48 @@ from sparkwheels.deploy.containers.launch import (
     ContainerPlan,
     LaunchOptions,
     Placement,
+    parse_volume,
     place,
     plan_container,
 )
+from sparkwheels.deploy.containers.run import WATCHDOG
 from sparkwheels.deploy.hosts.remote import do_each, try_each
+from sparkwheels.engines.commands import ContainerSpec
 from sparkwheels.image.naming import RELEASE_LABEL
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.serving.running import clashes, servers
 from sparkwheels.serving.running.containers import node_command, node_variables
+from sparkwheels.serving.running.flags import ServeFlags
 from sparkwheels.serving.running.servers import Server
+from sparkwheels.util import script_call
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.script_call import ScriptCall, loader
 
 EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
 @dataclass(frozen=True)
-class StartRequest:
+class ServeRequest:
     spec: ModelSpec
-    claim: clashes.Claim
-    image: str
     options: LaunchOptions
-    volumes: Mapping[str, Sequence[str]]  # More for each host, by its name.
-    master_port: int | None
-    restart: bool
+    flags: ServeFlags
+
+    @property
+    def claim(self) -> clashes.Claim:
+        name = servers.server_name(self.flags.name or self.spec.name)
+        return clashes.Claim(name, self.spec.flags)
 
 
-def start_server(home: Home, request: StartRequest) -> Server:
+def start_server(
+    home: Home, request: ServeRequest, image: str, volumes: Mapping[str, Sequence[str]]
+) -> Server:
+    """Start a container of `image` on each node. `volumes` has each host's mounts, by its name."""
     with home.exclusive("servers", "starting a server"):
-        placements = place(request.image, request.options)
+        placements = place(image, request.options)
         clashes.refuse_clashes(request.claim, [placement.node for placement in placements])
         _retire_earlier(home, request.claim.name)
-        plans = _plan_containers(request, placements)
+        plans = _plan_containers(request, placements, volumes)
         server = _describe(request, placements, plans)
         try_each(Container.remove, server.containers)  # Any that an earlier server left.
         servers.save_server(home, server)  # First, so that an interrupted start can be stopped.
@@ -69,46 +79,49 @@ def _retire_earlier(home: Home, name: str) -> None:
             servers.stop_server(server)
 
 
-def _plan_containers(request: StartRequest, placements: Sequence[Placement]) -> list[ContainerPlan]:
+def _plan_containers(
+    request: ServeRequest, placements: Sequence[Placement], volumes: Mapping[str, Sequence[str]]
+) -> list[ContainerPlan]:
     claim, command, options = request.claim, request.spec.command, request.options
     head, ports = placements[0], [claim.port]
-    watchdog_arguments: list[str] = []
+    meeting: dict[str, object] = {}
     if head.link:
-        first = request.master_port or vllm_flags.DEFAULT_MASTER_PORT
-        given = vllm_flags.whole_number(command, "--master-port", 0)
-        master_port, watchdog_port = clashes.free_ports(head.node, given or first, 2, claim.port)
+        usual = options.master_port or vllm_flags.DEFAULT_MASTER_PORT
+        first = vllm_flags.whole_number(command, "--master-port", usual)
+        master_port, port = clashes.free_ports(head.node, first, 2, claim.port)
         command = [*vllm_flags.without(command, "--master-port"), "--master-port", str(master_port)]
-        ports += [master_port, watchdog_port]
-        token = os.urandom(8).hex()
-        watchdog_arguments = [str(len(placements)), head.link.address, str(watchdog_port), token]
-        secrets = {**options.secrets, detached.WATCHDOG_VARIABLE: detached.watchdog_source()}
-        options = replace(options, secrets=secrets)
+        ports += [master_port, port]
+        meeting = {"nodes": len(placements), "address": head.link.address, "port": port}
+        meeting["token"] = os.urandom(8).hex()
 
     plans = []
     for rank, placement in enumerate(placements):
         node = placement.node
-        words = node_command(command, placements, rank)
-        if watchdog_arguments:
-            words = [*detached.WATCHDOG_COMMAND, str(rank), *watchdog_arguments, *words]
-        labels = {
-            servers.SERVER_LABEL: claim.name,
-            clashes.PORTS_LABEL: "" if rank else " ".join(map(str, ports)),
-            clashes.MEMORY_LABEL: claim.memory_on(node),
-        }
-        run_flags = ["--detach", "--entrypoint="]
-        run_flags += [f"--label={name}={value}" for name, value in labels.items()]
-        if request.restart:
-            run_flags.append(detached.restart_flag(node.working_engine().store))
-        volumes = (*request.volumes.get(node.host.name, ()), *options.volumes)
-        env = {**node_variables(placement), **request.spec.env}
-        name = f"sparkwheels-{claim.name}-{rank}"
-        own_options = replace(options, volumes=volumes)
-        plans.append(plan_container(placement, own_options, name, words, env, run_flags))
+        spec = ContainerSpec(
+            placement.reference,
+            node_command(command, placements, rank),
+            name=f"sparkwheels-{claim.name}-{rank}",
+            mounts=[parse_volume(text, ()) for text in volumes.get(node.host.name, ())],
+            env={**node_variables(placement), **request.spec.env},
+            labels={
+                servers.SERVER_LABEL: claim.name,
+                clashes.PORTS_LABEL: "" if rank else " ".join(map(str, ports)),
+                clashes.MEMORY_LABEL: str(claim.memory_on(node)),
+            },
+            detach=True,
+            keep=True,
+            restart=request.flags.restart,
+        )
+        if meeting:
+            call = ScriptCall(WATCHDOG, "run_in_container", {"rank": rank, **meeting})
+            argv = [*loader("python3", "-I"), *spec.argv]
+            spec = replace(spec, argv=argv, secrets={script_call.VARIABLE: call.line})
+        plans.append(plan_container(placement, options, spec))
     return plans
 
 
 def _describe(
-    request: StartRequest, placements: Sequence[Placement], plans: Sequence[ContainerPlan]
+    request: ServeRequest, placements: Sequence[Placement], plans: Sequence[ContainerPlan]
 ) -> Server:
     flags, port = request.spec.flags, request.claim.port
     scheme = "https" if vllm_flags.has_flag(flags, "--ssl-certfile") else "http"
@@ -126,10 +139,10 @@ def _describe(
     return Server(
         name=request.claim.name,
         model=request.spec.model,
-        image=request.image,
+        image=placements[0].reference,
         release=placements[0].image.labels.get(RELEASE_LABEL, ""),
         url=f"{url(public)}/v1",
         url_on_head=url(on_head),
-        restarts=request.restart,
-        containers=tuple(Container(plan.host, plan.argv[0], plan.name) for plan in plans),
+        restarts=request.flags.restart,
+        containers=tuple(Container(plan.host, plan.argv[0], plan.spec.name) for plan in plans),
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparkwheels import index
 from sparkwheels.core.home import Home
@@ -24,6 +24,7 @@ from sparkwheels.serving.downloads.distribute import (
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.serving.running import clashes, readiness, start
 from sparkwheels.serving.running.servers import Server
+from sparkwheels.serving.running.start import ServeRequest
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure, raise_all
 from sparkwheels.workflows.models.check_model import check_model
@@ -31,34 +32,21 @@ from sparkwheels.workflows.models.server_image import release_image, with_mods
 from sparkwheels.workflows.project import Project
 
 
-@dataclass(frozen=True)
-class ServeRequest:
-    spec: ModelSpec
-    name: str
-    options: LaunchOptions
-    master_port: int | None
-    release: str  # By default, the promoted one.
-    tag: str  # Any image, in place of a release's.
-    check: bool
-    restart: bool
-    stall_seconds: int
-
-
 def serve_model(home: Home, request: ServeRequest) -> tuple[Server, str]:
     """Start a server and wait for its first token. Return it, and the model's name in its API."""
-    spec, options = request.spec, _with_hub_token(request.options)
-    claim = clashes.Claim(request.name, spec.flags)
+    request = replace(request, options=_with_hub_token(request.options))
+    spec, options, flags, claim = request.spec, request.options, request.flags, request.claim
     _require_inputs(spec)
-    start.refuse_if_running(home, request.name)
+    start.refuse_if_running(home, claim.name)
     nodes = do_each(lambda host: inspect_node(host, engine=options.engine), options.hosts)
     _require_gpus(spec, nodes)
     clashes.refuse_clashes(claim, nodes)
 
-    image = request.tag
+    image = flags.tag
     if not image:
         project = Project.open(spec.profile or default_profile(), options.engine)
-        release = index.find_release(home, project.name, project.cpu, request.release)
-        if request.check:
+        release = index.find_release(home, project.name, project.cpu, flags.release)
+        if flags.check:
             _check(project, release, spec)
         image = release_image(project, release)
     image = with_mods(home, spec, image, options.engine)
@@ -69,18 +57,11 @@ def serve_model(home: Home, request: ServeRequest) -> tuple[Server, str]:
         host.name: [volume for model in models for volume in model.volumes.get(host.name, ())]
         for host in options.hosts
     }
-    server = start.start_server(
-        home,
-        start.StartRequest(
-            spec, claim, image, options, volumes, request.master_port, request.restart
-        ),
-    )
+    server = start.start_server(home, request, image, volumes)
     hosts = ", ".join(host.name for host in options.hosts)
     console.say(f"Starting {server.name} on {hosts}. Its log follows, until it gives a token.")
     try:
-        return server, readiness.wait_for_token(
-            server, _api_key(spec, options), request.stall_seconds
-        )
+        return server, readiness.wait_for_token(server, _api_key(spec, options), int(flags.timeout))
     except KeyboardInterrupt:
         console.say(f"It goes on starting. To end it, use `models.stop {server.name}`.")
         raise

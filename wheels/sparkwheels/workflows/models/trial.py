@@ -12,14 +12,15 @@ from sparkwheels.deploy.hosts.remote import do_each, try_each
 from sparkwheels.index import Speed
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.serving.running import clashes, servers, speed
+from sparkwheels.serving.running.flags import ServeFlags
 from sparkwheels.serving.running.idle import require_idle_gpus
+from sparkwheels.serving.running.start import ServeRequest
 from sparkwheels.util.errors import BadInput, Failure, raise_all
 from sparkwheels.util.frozen import fingerprint
-from sparkwheels.workflows.models.serve_model import ServeRequest, serve_model
+from sparkwheels.workflows.models.serve_model import serve_model
 
 SERVER_NAME = "upgrade-trial"
 FIRST_PORT = 18000
-STALL_SECONDS = 1800
 
 
 class Trial:
@@ -38,17 +39,9 @@ class Trial:
         key = secrets.token_hex(8)
         # Of two like flags, vLLM takes the later.
         private = ("--host", "127.0.0.1", "--port", str(port), "--api-key", key)
-        request = ServeRequest(
-            replace(self._spec, flags=(*self._spec.flags, *private)),
-            SERVER_NAME,
-            self._options,
-            master_port=None,
-            release="",
-            tag=image,
-            check=False,
-            restart=False,
-            stall_seconds=STALL_SECONDS,
-        )
+        spec = replace(self._spec, flags=(*self._spec.flags, *private))
+        flags = ServeFlags(name=SERVER_NAME, tag=image, check=False)
+        request = ServeRequest(spec, self._options, flags)
         try:
             server, _ = serve_model(self._home, request)
             prefill, decode = speed.measure(server, key)
