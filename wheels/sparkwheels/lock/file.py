@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sparkwheels import profile
-from sparkwheels.lock.model import FORMAT, Lock
+from sparkwheels.lock.model import Lock
+from sparkwheels.profile.user_files import check_format
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
@@ -34,7 +35,7 @@ def read(path: Path) -> Lock:
 
 
 def write(path: Path, lock: Lock) -> None:
-    files.write_text(path, dumps(lock))
+    files.save(path, dumps(lock))
 
 
 def dumps(lock: Lock) -> str:
@@ -73,8 +74,10 @@ def _without_blanks(value: Any) -> Any:
 @lru_cache(maxsize=2)
 def _parse(text: str) -> Lock:
     table = tomllib.loads(text)
-    if table["format"] != FORMAT:
-        raise BadInput(f"it has format {table['format']}, not {FORMAT}", "Upgrade sparkwheels.")
+    try:
+        table["format"] = check_format(table["format"])
+    except ValueError as error:
+        raise BadInput(str(error), "Upgrade sparkwheels, if a newer one wrote it.") from None
     listed = table.pop("files", {})
     for environment in _environments(table):
         pins = []

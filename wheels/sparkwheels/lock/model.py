@@ -19,8 +19,6 @@ from sparkwheels.recipes.base import Recipe
 from sparkwheels.sources.tags import select_wheel_url
 from sparkwheels.util.frozen import Frozen
 
-FORMAT = 1
-
 
 class Environment(Frozen):
     spec: str = ""  # A hash of the requirements that were resolved.
