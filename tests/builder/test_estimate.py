@@ -7,7 +7,7 @@ from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.builder.estimate import estimate
 from sparkwheels.builder.plan import plan
 from sparkwheels.builder.usage import REPORT, Compile
-from sparkwheels.workflows.building import preflight
+from sparkwheels.engines.host import HostEngine
 from sparkwheels.workflows.project import Project
 from support import sparkwheels
 
@@ -37,18 +37,28 @@ def test_time_and_memory_follow_the_budget():
     assert shipped("core", Budget(20, 4 * GIB)).seconds == small.seconds
 
 
-def test_a_resumed_build_says_that_less_time_is_left(capsys):
+def test_a_resumed_build_estimates_what_is_left():
     budget = Budget(2, 20 * GIB)
-    preflight.announce(shipped("core", budget))
-    assert "If it is interrupted, it resumes" in capsys.readouterr().err
+    whole = shipped("core", budget)
+    assert not whole.resumes
 
     project = Project.open("core", "host", offline=True)
     vllm = plan(project.loaded, project.host, project.stored_lock())["vllm"]
     (unfinished := project.home.work / vllm.key).mkdir(parents=True)
     compiled = Compile(file="a.cu.o", memory=GIB, seconds=60, killed=False, start=0, end=60)
     (unfinished / REPORT).write_text(compiled.model_dump_json() + "\n")
-    preflight.announce(shipped("core", budget))
-    assert "part of that time is already spent" in capsys.readouterr().err
+    rest = shipped("core", budget)
+    assert rest.resumes
+    assert rest.compiles.cpu_seconds == pytest.approx(whole.compiles.cpu_seconds - 60)
+
+
+@pytest.mark.parametrize(("native_tools", "least", "most"), [(True, 1.05, 1.3), (False, 6, 10)])
+def test_emulation_is_counted(monkeypatch, native_tools, least, most):
+    budget = Budget(2, 20 * GIB)
+    native = shipped("core", budget)
+    monkeypatch.setattr(HostEngine, "is_emulated", True)
+    monkeypatch.setattr(HostEngine, "has_native_tools", native_tools)
+    assert least < shipped("core", budget).seconds / native.seconds < most
 
 
 @pytest.mark.network

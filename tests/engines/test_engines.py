@@ -11,8 +11,8 @@ from sparkwheels import engines
 from sparkwheels.builder import compilers
 from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.core.platforms import parse_cpu
-from sparkwheels.engines import Sandbox, StepFailed, base_image
-from sparkwheels.util.errors import BadInput
+from sparkwheels.engines import Sandbox, StepFailed, base_image, emulation
+from sparkwheels.util.errors import BadInput, Failure
 from support import need
 
 
@@ -64,7 +64,8 @@ def test_a_failure_gives_the_first_error_the_log_and_a_shell(sandbox):
 def test_a_step_does_not_outlive_us(sandbox, number):
     code = f"""
 from pathlib import Path
-from sparkwheels import engines, home
+from sparkwheels import engines
+from sparkwheels.core import home
 engine = engines.builder(home.Home.find(), *{sandbox.engine.name, parse_cpu(), base_image.DEFAULT})
 engines.Sandbox(engine, Path({str(sandbox.root)!r}), Path({str(sandbox.log)!r})).run(
     "", "flock", "held", "sh", "-c", "touch started; sleep 300")
@@ -91,6 +92,16 @@ def test_the_memory_limit_is_hard_and_a_killed_step_goes_on_with_fewer_jobs(sand
 def test_auto_falls_back_to_the_host(home, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert engines.builder(home, "auto", parse_cpu(), base_image.DEFAULT).name == "host"
+
+
+def test_a_machine_without_qemu_is_told_at_once_what_to_install(home, monkeypatch):
+    other = "x86_64" if parse_cpu() == "aarch64" else "aarch64"
+    no_such_cpu = (0xFFF0, "00")
+    monkeypatch.setitem(emulation._EXIT_PROGRAMS, other, no_such_cpu)
+    with pytest.raises(Failure, match=f"cannot run programs for {other}") as caught:
+        engines.builder(home, "auto", other, base_image.DEFAULT)
+    assert "qemu-user-static" in caught.value.hint
+    emulation.require_emulator(parse_cpu())
 
 
 def test_an_unknown_engine_gets_a_suggestion():

@@ -1,6 +1,8 @@
 """A registry that fails, and a proxy that the engine would hand to every container."""
 
 import json
+import os
+import shutil
 import subprocess
 
 import pytest
@@ -9,6 +11,7 @@ from gitserver import Loopback, reply
 from sparkwheels import engines
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.engines import Sandbox, base_image, layers
+from support import need
 
 PROXY = "http://me:s3cret@127.0.0.1:9"
 
@@ -25,27 +28,40 @@ class BusyRegistry(Loopback):
         return reply(request, 429, body, {"Content-Type": "application/json"})
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
-def test_a_rate_limit_is_retried_and_then_stops_the_run(engine, home, monkeypatch, capfd):
+@pytest.fixture
+def busy_registry(monkeypatch):
+    monkeypatch.setattr(base_image, "PULL_PAUSES_SECONDS", (0, 0))
     with BusyRegistry() as registry:
-        image = f"{registry.root_url.removeprefix('http://')}/library/ubuntu:24.04"
-        monkeypatch.setattr(base_image, "DEFAULT", image)
-        monkeypatch.setattr(base_image, "DEBIAN_SUITE", "never-made")
-        monkeypatch.setattr(base_image, "PULL_PAUSES_SECONDS", (0, 0))
-        with pytest.raises(base_image.PullFailed, match="rate limit") as caught:
-            engines.builder(home, "auto", parse_cpu(), image)
-    assert not isinstance(caught.value, base_image.NoRegistry)
-    assert registry.pulls >= 3
+        registry.image = f"{registry.root_url.removeprefix('http://')}/library/system:1"
+        yield registry
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_profile_that_names_ubuntu_gets_no_other(engine, home, busy_registry, monkeypatch, capfd):
+    monkeypatch.setattr(base_image, "UBUNTU", busy_registry.image)
+    with pytest.raises(base_image.PullFailed, match="rate limit"):
+        engines.builder(home, "auto", parse_cpu(), busy_registry.image)
+    assert busy_registry.pulls >= 3
     assert capfd.readouterr().err.count("trying again") == 2
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
-def test_the_fallback_is_named_on_every_run(engine, home, capfd):
-    capfd.readouterr()
-    again = engines.builder(home, "docker", parse_cpu(), base_image.DEFAULT)
-    is_debian = "Debian" in again.toolchain.system
-    assert again.base == (base_image.BOOTSTRAP if is_debian else base_image.DEFAULT)
-    assert ("image.base switches" in capfd.readouterr().err) == is_debian
+def test_the_default_base_is_bootstrapped_if_it_cannot_be_pulled(
+    engine, home, busy_registry, monkeypatch, capfd
+):
+    need(shutil.which("mmdebstrap"), "mmdebstrap")
+    monkeypatch.setattr(base_image, "DEFAULT", busy_registry.image)
+    monkeypatch.setattr(base_image, "DEBIAN_SUITE", suite := f"test-{os.getpid()}")
+    (home.cache / f"{suite}-{parse_cpu()}.tar").write_bytes(bytes(1024))  # As mmdebstrap left it.
+    place = (home, "docker", parse_cpu(), busy_registry.image)
+    tag = base_image.obtain(*place, offline=False)
+    try:
+        assert tag == base_image.bootstrapped_tag(parse_cpu())
+        assert "cannot be pulled" in capfd.readouterr().err
+        assert base_image.obtain(*place, offline=False) == tag
+        assert capfd.readouterr().err == ""
+    finally:
+        engine.client.remove_image(tag)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_a_marker_holds_on_its_targets_alone(users):
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("format = 2", "format 2, not 1"), ("<<<<<<< ours", "not a valid lock"), ("", "not a valid")],
+    [("format = 2", "format 2 needs"), ("<<<<<<< ours", "not a valid lock"), ("", "not a valid")],
 )
 def test_a_damaged_or_newer_lock_is_refused(tmp_path, text, expected):
     (tmp_path / "x.lock").write_text(text)

@@ -35,7 +35,7 @@ def add_launcher(home: Home, sandbox: Sandbox) -> Sandbox:
     for folder in (*shared.values(), sandbox.root / "bin"):
         folder.mkdir(parents=True, exist_ok=True)
     argv = [
-        sandbox.engine.toolchain.executable,
+        sandbox.engine.script_python,
         "-IS",
         sandbox.script(SCRIPTS / "compiler_launcher.py"),
     ]

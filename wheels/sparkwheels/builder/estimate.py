@@ -8,7 +8,9 @@ from sparkwheels.builder import store, usage
 from sparkwheels.builder.budget import Budget
 from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import Target
+from sparkwheels.core.home import Home
 from sparkwheels.core.pins import PackageFile
+from sparkwheels.engines import Engine, emulation
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile.loaded import LoadedProfile
 from sparkwheels.recipes.workload import Compiles, Workload
@@ -18,6 +20,7 @@ from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY
 PURE_WHEEL_BYTES = 2_400_000
 BINARY_WHEEL_BYTES = 160_000_000
 SMOKE_SECONDS_PER_DEPENDENCY = 0.3  # A first audit and smoke test of the same stack take a minute.
+CROSS_COMPILE_SLOWDOWN = 1.15  # Native compilers in an emulated builder.
 # After a change to only these inputs, nearly all that was compiled before is used again.
 SMALL_CHANGES = ("patches", "overrides", "needs ")
 
@@ -43,7 +46,7 @@ class Estimate:
     seconds: float  # Wall time within the budget, without downloads.
     memory: int
     disk: int  # Under SPARKWHEELS_HOME, with the dependencies that are still to be downloaded.
-    resumes: bool = False  # Whether an unfinished run has done some of these compiles already.
+    resumes: bool = False  # Whether it leaves out what an unfinished run has compiled.
 
 
 def estimate(
@@ -62,8 +65,14 @@ def estimate(
     """
     wheels = {}
     packaging = Compiles()  # It takes a core as a compiler does.
+    resumes = False
     for target in targets:
-        work = _workload(profile, host, target, budget, count_parts)
+        finished = _finished_compiles(host.home, target)
+        resumes = resumes or bool(finished.files)
+        work = _workload(profile, host, target, budget, count_parts or bool(finished.files))
+        if work.compiles:
+            work = replace(work, compiles=_less(work.compiles, finished))
+        work = _on_engine(work, host.engine)
         packaging += Compiles(1, work.seconds)
         compiles = (work.compiles or Compiles()) + work.in_parts
         seconds = work.seconds + _wall_seconds(compiles, budget)
@@ -72,7 +81,8 @@ def estimate(
     # Components are built side by side, and share the cores.
     together = _wall_seconds(compiles + packaging, budget)
     seconds = max([together, *(wheel.seconds for wheel in wheels.values())])
-    seconds += SMOKE_SECONDS_PER_DEPENDENCY * len(dependencies)
+    python_slowdown = emulation.SLOWDOWN if host.engine.is_emulated else 1
+    seconds += SMOKE_SECONDS_PER_DEPENDENCY * len(dependencies) * python_slowdown
     memory = min(compiles.memory * min(budget.jobs, compiles.files), budget.memory)
     needed = {*dependencies, *(wheel for target in targets for wheel in target.environment)}
     downloads = sum(
@@ -81,8 +91,40 @@ def estimate(
         if not host.vault.has(wheel)
     )
     disk = downloads + sum(wheel.disk for wheel in wheels.values())
-    resumes = any(usage.Usage.read(host.home.work / target.key).compiles for target in targets)
     return Estimate(wheels, compiles, seconds, max(memory, compiles.memory), disk, resumes)
+
+
+def _finished_compiles(home: Home, target: Target) -> Compiles:
+    """Return the object files that an unfinished run has left in ccache, at their full cost."""
+    known = usage.known_costs(home)
+    seconds = {
+        done.file: max(done.seconds, known.get(done.file, (0, 0))[1])  # It may have been a hit.
+        for done in usage.Usage.read(home.work / target.key).compiles
+        if done.file.endswith(".o") and not done.killed
+    }
+    return Compiles(len(seconds), sum(seconds.values()))
+
+
+def _on_engine(work: Workload, engine: Engine) -> Workload:
+    """Add the cost of emulation. Repacking happens outside the container, and so has none."""
+    if not engine.is_emulated:
+        return work
+    factor = CROSS_COMPILE_SLOWDOWN if engine.has_native_tools else emulation.SLOWDOWN
+    return replace(
+        work,
+        compiles=work.compiles and _slower(work.compiles, factor),
+        in_parts=_slower(work.in_parts, factor),
+        seconds=work.seconds * (1 if work.repacks else emulation.SLOWDOWN),
+    )
+
+
+def _less(compiles: Compiles, finished: Compiles) -> Compiles:
+    files, seconds = compiles.files - finished.files, compiles.cpu_seconds - finished.cpu_seconds
+    return replace(compiles, files=max(files, 0), cpu_seconds=max(seconds, 0))
+
+
+def _slower(compiles: Compiles, factor: float) -> Compiles:
+    return replace(compiles, cpu_seconds=compiles.cpu_seconds * factor)
 
 
 def _wall_seconds(compiles: Compiles, budget: Budget) -> float:

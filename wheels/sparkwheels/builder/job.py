@@ -50,9 +50,15 @@ class Job(BuildContext):
         self.mounts: Mapping[str, Path] = {}  # Folders of another job that this one works in.
 
     @cached_property
+    def twins(self) -> Mapping[PackageFile, PackageFile]:
+        """The wheels whose programs run in place of emulated ones, by the wheels they replace."""
+        return self.target.twins if self.target.twins and self.host.engine.has_native_tools else {}
+
+    @cached_property
     def sandbox(self) -> Sandbox:
-        host = self.host
-        environment = environments.obtain(host, self.target.environment, self.log)
+        host, wheels = self.host, self.target.environment
+        native = [self.twins[wheel] for wheel in wheels if wheel in self.twins]
+        environment = environments.obtain_for_build(host, wheels, self.log, native)
         bare = Sandbox(host.engine, self.root, self.log)
         sandbox = compilers.add_launcher(host.home, environments.activate(host, bare, environment))
         for wheel in self.needed.values():
@@ -89,6 +95,11 @@ class Job(BuildContext):
         assert isinstance(source, PackageFile | UrlPin)
         return self.vault.file(source)
 
+    def tool(self, name: str) -> Path:
+        source = self.inputs[name]
+        assert isinstance(source, PackageFile)
+        return self.vault.file(self.twins.get(source, source))
+
     def lay_out(self, name: str) -> str:
         self.vault.lay_out(self.inputs[name], self.root / "inputs" / name)
         return f"inputs/{name}"
@@ -106,7 +117,7 @@ class Job(BuildContext):
 
     def keep_command(self, result: str, part: str) -> list[str]:
         script = self.sandbox.script(SCRIPTS / "keep_part.py")
-        return [self.host.engine.toolchain.executable, "-IS", script, result, f"parts/{part}"]
+        return [self.host.engine.script_python, "-IS", script, result, f"parts/{part}"]
 
     def archive(
         self, kind: str, identity: object, make: Callable[[], wheelfile.Members]

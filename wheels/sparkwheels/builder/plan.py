@@ -10,8 +10,8 @@ from sparkwheels import sources
 from sparkwheels.core import requirements, wheelfile
 from sparkwheels.core.pins import GitPin, LockedComponent, PackageFile, PackagePin, Source
 from sparkwheels.core.platforms import PYTHONS
-from sparkwheels.engines.base_image import is_replaceable
-from sparkwheels.lock import environments
+from sparkwheels.engines.base_image import is_plain
+from sparkwheels.lock import environments, native_packages
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock, inputs_of, source_of
 from sparkwheels.patches import Patch
@@ -40,6 +40,8 @@ class Target:
     identity: Mapping[str, str]  # The inputs that the key hashes, by label.
     key: str
     version: str
+    # For an emulated builder: the x86_64 builds of its wheels of programs. They are in no key.
+    twins: Mapping[PackageFile, PackageFile]
 
     def sources(self) -> list[Source]:
         """Return everything that must be in the vault before the build starts."""
@@ -138,6 +140,7 @@ def _target(
     }
     identity = {label: value for label, value in identity.items() if value}
     key = key_of(identity)
+    tool_pins = [*pins, *(pinned.pin for pinned in locked.inputs.values())]
     archs = ".".join(arch.sm.replace("_", "") for arch in settings.arch)
     return Target(
         component=name,
@@ -152,6 +155,7 @@ def _target(
         identity=identity,
         key=key,
         version=f"{locked.version}+{archs}.{key}",
+        twins=native_packages.x86_twins(tool_pins, python) if host.cpu == "aarch64" else {},
     )
 
 
@@ -172,7 +176,7 @@ def platform_of(
     platform |= {name: versions[name] for name in SHARED_ABI if versions.get(name)}
     if profile.base.cuda_home:
         platform["cuda-toolkit"] = f"that of {profile.base.image}"
-    elif not is_replaceable(profile.base.image):
+    elif not is_plain(profile.base.image):
         platform["base image"] = profile.base.image
     if profile.base.apt:
         platform["system packages"] = " ".join(sorted(set(profile.base.apt)))

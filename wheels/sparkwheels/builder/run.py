@@ -49,13 +49,16 @@ def build_all(
 def prepare(host: BuildHost, jobs: Sequence[Job]) -> None:
     """Fetch and patch everything. No later step needs the network."""
     require_system_packages(host, [job.target.recipe for job in jobs])
-    owners = {source: job.target.component for job in jobs for source in job.target.sources()}
+    owners = {
+        source: job.target.component
+        for job in jobs
+        for source in (*job.target.sources(), *job.twins.values())
+    }
     host.vault.fetch_all(owners, owners)
     with ThreadPoolExecutor() as pool:
         raise_all([failure for failure in pool.map(_lay_out, jobs) if failure])
     if any(job.target.environment for job in jobs):
-        host.engine.search_path()  # Makes the builder image.
-        environments.uv_binary(host)
+        environments.installer(host, jobs[0].log)  # Makes the builder image, and fetches uv.
     for job in jobs:
         with about(job.target.component):
             job.target.recipe.fetch(job)

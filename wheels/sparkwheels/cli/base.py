@@ -3,7 +3,7 @@ from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 
 @command("image.base")
 def base(profile: str = DEFAULT_PROFILE, engine: str = "auto", platform: str = "") -> Outcome:
-    """Pull the profile's base image, and build on it from now on, in place of Debian 13."""
+    """Pull the profile's base image, and build on it in place of a bootstrapped one."""
     from sparkwheels import engines
     from sparkwheels.engines import base_image
     from sparkwheels.util.errors import BadInput
@@ -15,5 +15,5 @@ def base(profile: str = DEFAULT_PROFILE, engine: str = "auto", platform: str = "
         raise BadInput(f"{project.file} asks for a bootstrapped Debian 13", hint)
     program = engines.container_program(engine)
     base_image.pull(program, project.cpu, project.base)
-    text = f"{program} now builds on {project.base}. What was compiled on another base is redone."
+    text = f"{program} now builds on {project.base}."
     return Outcome({"engine": program, "base": project.base}, [text])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparkwheels.util import process
+from sparkwheels.util import process, urls
 from sparkwheels.util.frozen import Frozen
 
 # Every step's stdin is a pipe that only this process can write to. However we end, even by SIGKILL,
@@ -49,11 +49,22 @@ class Engine(ABC):
     name: str
     toolchain: Toolchain
     base: str  # What it really builds on: an image's reference, "bootstrap" or "host".
+    is_emulated = False  # Its CPU is not this machine's.
 
     def __init__(self) -> None:
         reading, writing = os.pipe()
         self._tether, self._held = os.fdopen(reading), os.fdopen(writing, "w")
         self.stopped = False
+
+    @property
+    def has_native_tools(self) -> bool:
+        """Whether it is emulated, and yet runs this machine's programs. It may first fetch them."""
+        return False
+
+    @property
+    def script_python(self) -> str:
+        """The fastest Python for our scripts that need only the standard library."""
+        return self.toolchain.executable
 
     @abstractmethod
     def view(self, root: Path) -> Path:
@@ -71,6 +82,7 @@ class Engine(ABC):
         """Run a step to its end, handing over each line of its output."""
         with process.start(
             self.command(step),
+            env={**os.environ, **urls.with_passwords(step.env)},  # The command only names them.
             stdin=self._tether,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

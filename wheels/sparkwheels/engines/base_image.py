@@ -1,4 +1,4 @@
-"""The image under the builder and the runtime: pulled, or bootstrapped where no registry is."""
+"""The image under the builder and the runtime. Debian 13 is pulled, or else bootstrapped."""
 
 import json
 import os
@@ -9,14 +9,16 @@ import time
 from pathlib import Path
 
 from sparkwheels.core.home import Home
-from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
+from sparkwheels.core.platforms import PLATFORMS, Cpu
+from sparkwheels.engines import emulation
 from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import console, files, process
 from sparkwheels.util.errors import Failure, Unreachable
 from sparkwheels.util.frozen import fingerprint
 
-DEFAULT = "docker.io/library/ubuntu:24.04"
+DEFAULT = "docker.io/library/debian:13"
 BOOTSTRAP = "bootstrap"
+UBUNTU = "docker.io/library/ubuntu:24.04"
 DEBIAN_SUITE = "trixie"
 PULL_PAUSES_SECONDS = (2, 10, 30)
 # An engine says why a pull failed only in words.
@@ -41,39 +43,51 @@ def local_tag(reference: str, cpu: Cpu) -> str:
     return f"localhost/sparkwheels/base:{fingerprint(reference)[:16]}-{cpu}"
 
 
-def fallback_tag(cpu: Cpu) -> str:
-    """Return the tag that Debian 13 has once it stands in for the default base."""
+def bootstrapped_tag(cpu: Cpu) -> str:
     return f"localhost/sparkwheels/base:{DEBIAN_SUITE}-{cpu}"
 
 
-def is_replaceable(reference: str) -> bool:
+def is_debian(reference: str) -> bool:
+    """Say whether a base is Debian 13. Pulled or bootstrapped, it gives the same keys."""
     return reference.partition("@")[0] in (DEFAULT, BOOTSTRAP)
 
 
+def is_plain(reference: str) -> bool:
+    """Say whether a base is a bare system, which the versions of its toolchain describe fully."""
+    return is_debian(reference) or reference.partition("@")[0] == UBUNTU
+
+
+is_replaceable = is_plain
+
+
+def find(program: str, cpu: Cpu, reference: str) -> str | None:
+    """Return the local tag of the base, if the engine has it."""
+    tags = [local_tag(reference, cpu), *([bootstrapped_tag(cpu)] if is_debian(reference) else [])]
+    return next(filter(EngineClient(program).inspect_image, tags), None)
+
+
 def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool) -> str:
-    """Return the local tag of the base. Only the default can fall back to Debian 13."""
-    wanted, fallback = local_tag(reference, cpu), fallback_tag(cpu)
+    """Return the local tag of the base, pulling or bootstrapping it if need be."""
     with home.exclusive(f"{program}-base-{cpu}", "getting the base image"):
-        for tag in (wanted, fallback) if is_replaceable(reference) else (wanted,):
-            if EngineClient(program).inspect_image(tag):
-                return tag
-        if reference == BOOTSTRAP:
-            _load(program, cpu, _root_file_system(home, cpu, offline=offline), wanted)
-            return wanted
-        try:
-            pull(program, cpu, reference, offline=offline)
-            return wanted
-        except NoRegistry as failure:
-            if not is_replaceable(reference):
-                raise
-            console.warn(failure.message)
-        _load(program, cpu, _root_file_system(home, cpu, offline=offline), fallback)
-        return fallback
+        if tag := find(program, cpu, reference):
+            return tag
+        if reference != BOOTSTRAP:
+            try:
+                pull(program, cpu, reference, offline=offline)
+                return local_tag(reference, cpu)
+            except PullFailed as failure:
+                may_pass = not isinstance(failure, NoRegistry)
+                if not is_debian(reference) or (may_pass and not shutil.which("mmdebstrap")):
+                    raise
+                console.warn(failure.message)
+        _load(program, cpu, _root_file_system(home, cpu, offline=offline), bootstrapped_tag(cpu))
+        return bootstrapped_tag(cpu)
 
 
 def pull(program: str, cpu: Cpu, reference: str, *, offline: bool = False) -> None:
     """Give the image its local tag, pulling it unless the engine has it for this CPU."""
-    if cpu != parse_cpu() or not EngineClient(program).inspect_image(reference):
+    present = EngineClient(program).inspect_image(reference) or {}
+    if f"linux/{present.get('Architecture')}" != PLATFORMS[cpu]:
         if offline:
             raise NoRegistry(f"base image {reference}: {program} does not have it (--offline)")
         _pull_with_retries(program, cpu, reference)
@@ -108,18 +122,14 @@ def _pull_with_retries(program: str, cpu: Cpu, reference: str) -> None:
         if _REFUSED.search(reason) and "rate limit" not in reason:
             raise PullFailed(message, f"Check [base] image, or run `{program} login`.")
         if not pauses:
-            raise PullFailed(
-                message,
-                f"Run this again later; `{program} login` raises a rate limit. To do without a "
-                f'registry, set image = "{BOOTSTRAP}" under [base].',
-            )
+            hint = f"Run this again later; `{program} login` raises a rate limit."
+            raise PullFailed(message, hint)
         console.warn(f"{message}; trying again in {pauses[0]} s")
         time.sleep(pauses.pop(0))
 
 
 def _load(program: str, cpu: Cpu, layer: Path, tag: str) -> None:
     """Load a root file system as an image. Docker 20's `import` would give it the host's CPU."""
-
     system, _, arch = PLATFORMS[cpu].partition("/")
     layers = {"type": "layers", "diff_ids": [f"sha256:{files.sha256(layer)}"]}
     config = {"os": system, "architecture": arch, "config": {}, "rootfs": layers, "history": [{}]}
@@ -141,11 +151,11 @@ def _root_file_system(home: Home, cpu: Cpu, *, offline: bool) -> Path:
         raise Unreachable("there is no base image yet, and --offline forbids making one")
     if not shutil.which("mmdebstrap"):
         raise Failure(
-            "bootstrapping a base image needs mmdebstrap",
+            "without a registry, the base image has to be made with mmdebstrap",
             "Run `sudo apt install mmdebstrap debian-archive-keyring`, or use --engine host.",
         )
     flags = ["--variant=minbase", "--include=ca-certificates", "--format=tar"]
     flags += [f"--architectures={os.path.basename(PLATFORMS[cpu])}"]
     with console.progress("Bootstrapping Debian 13"), files.atomic(archive) as partial:
-        process.run(["mmdebstrap", *flags, DEBIAN_SUITE, partial])
+        process.run(["mmdebstrap", *flags, DEBIAN_SUITE, partial], env=emulation.variables(cpu))
     return archive

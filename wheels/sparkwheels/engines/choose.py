@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu, parse_cpu
-from sparkwheels.engines import base_image, layers
+from sparkwheels.engines import base_image, emulation, layers, native_tools
 from sparkwheels.engines.base import Engine, Toolchain
 from sparkwheels.engines.commands import ENGINES, EngineClient
 from sparkwheels.engines.container import ContainerEngine
@@ -53,12 +53,15 @@ def builder(
 ) -> Engine:
     """Return the first engine that works, of those that `choice` allows."""
     *fallible, last = check_choice(choice)
-    own_base = not base_image.is_replaceable(base)
+    own_base = not base_image.is_plain(base)
+    is_emulated = cpu != parse_cpu()
+    if is_emulated and (fallible or last != "host"):
+        emulation.require_emulator(cpu)
 
     def start(name: str) -> Engine:
         if name != "host":
             return _container(home, name, cpu, base, apt, offline=offline)
-        if cpu != parse_cpu():
+        if is_emulated:
             raise Failure(f"only a container can build for {cpu} here", "Use Docker or Podman.")
         if own_base:
             raise Failure(f"only a container can build on {base}", "Use Docker or Podman.")
@@ -81,16 +84,9 @@ def _container(
     home: Home, program: str, cpu: Cpu, base: str, apt: Sequence[str], *, offline: bool
 ) -> Engine:
     """Return an engine whose toolchain is remembered, so that planning starts no container."""
-    parent = base_image.local_tag(base, cpu)
-    if not EngineClient(program).inspect_image(parent):
+    if not (found_base := base_image.find(program, cpu, base)):
         _require_answer(program)
-        parent = base_image.obtain(home, program, cpu, base, offline=offline)
-    if parent == base_image.fallback_tag(cpu) and base != base_image.BOOTSTRAP:
-        console.warn(
-            f"building on Debian 13, because {base} could not be pulled. Hosts that have that "
-            "image share no compiled wheel with this one; image.base switches to it."
-        )
-        base = base_image.BOOTSTRAP
+    parent = found_base or base_image.obtain(home, program, cpu, base, offline=offline)
     layer = layers.apt_layer([*BUILDER_PACKAGES, *apt])
     probe = SCRIPTS / "probe.py"
     identity = fingerprint([program, parent, layer.argv, probe.read_text()])
@@ -110,7 +106,9 @@ def _container(
         return image
 
     engine = ContainerEngine(program, cpu, make_image)
-    engine.base = base
+    engine.base = base_image.BOOTSTRAP if parent == base_image.bootstrapped_tag(cpu) else base
+    if engine.emulates_arm:
+        engine.get_native_tools = lambda: native_tools.obtain(home, engine, base, offline=offline)
     if not remembered.exists():
         engine.search_path()  # Makes the image.
     engine.toolchain = Toolchain.model_validate_json(remembered.read_text())

@@ -2,24 +2,20 @@
 
 import os
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
-from sparkwheels.engines import proxy
+from sparkwheels.engines import emulation, proxy
 from sparkwheels.engines.base import TETHER, Engine, Step
 from sparkwheels.engines.commands import ContainerSpec, EngineClient, Limits, Mount
+from sparkwheels.scripts import copy_native_tools
 from sparkwheels.scripts.inspect_host import process_limit
-from sparkwheels.util import files
 
 ROOT = Path("/sparkwheels")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OPEN_FILES = 1 << 16  # Docker 29 allows 1,024, which a large link or install exceeds.
-NEOVERSE_N1 = (
-    "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
-    "CPU variant\t: 0x4\nCPU part\t: 0xd0c\nCPU revision\t: 1\n"
-)
 
 
 def inspect(program: str, image: str) -> dict[str, object] | None:
@@ -53,10 +49,22 @@ class ContainerEngine(Engine):
         self.client = EngineClient(program)
         self._cpu = cpu
         self._make_image = image
+        self.is_emulated = cpu != parse_cpu()
+        self.emulates_arm = self.is_emulated and cpu == "aarch64"
+        self.get_native_tools: Callable[[], Sequence[Mount]] = tuple
+
+    @cached_property
+    def native_tools(self) -> Sequence[Mount]:
+        """The mounts that put native programs in place of emulated ones."""
+        return self.get_native_tools()
 
     @property
-    def is_emulated(self) -> bool:
-        return self._cpu != parse_cpu()
+    def has_native_tools(self) -> bool:
+        return bool(self.native_tools)
+
+    @property
+    def script_python(self) -> str:
+        return f"/{copy_native_tools.PYTHON}" if self.native_tools else super().script_python
 
     @cached_property
     def image(self) -> str:
@@ -79,9 +87,9 @@ class ContainerEngine(Engine):
                 _make_mount_point(step.root / name, source)
                 mounts.append(Mount(source, ROOT / name, mode))
         env = proxy.bypass(self.name) if step.network else proxy.blanks(self.name)
-        if self.is_emulated and self._cpu == "aarch64":
-            mounts.append(Mount(_arm_cpuinfo(step.root), "/proc/cpuinfo"))
-            env["QEMU_CPU"] = "neoverse-n1"
+        if self.emulates_arm:
+            mounts += [Mount(emulation.arm_cpuinfo(step.root), "/proc/cpuinfo"), *self.native_tools]
+            env |= emulation.ARM_VARIABLES
         spec = ContainerSpec(
             self.image,
             [*(() if interactive else TETHER), *step.argv],
@@ -100,15 +108,6 @@ class ContainerEngine(Engine):
             tty=interactive,
         )
         return self.client.run_command(spec)
-
-
-def _arm_cpuinfo(root: Path) -> Path:
-    """Write a /proc/cpuinfo for QEMU, which shows the host's own: torch crashes on reading that."""
-    cpuinfo = root / "cpuinfo"
-    if not cpuinfo.exists():
-        cores = range(os.cpu_count() or 1)
-        files.write_text(cpuinfo, "".join(f"processor\t: {n}\n{NEOVERSE_N1}\n" for n in cores))
-    return cpuinfo
 
 
 def _make_mount_point(path: Path, source: Path) -> None:

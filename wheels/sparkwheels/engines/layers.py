@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu
-from sparkwheels.engines import container, proxy
+from sparkwheels.engines import container, emulation, proxy
 from sparkwheels.engines.base import TETHER, Step
 from sparkwheels.engines.commands import ContainerSpec, EngineClient, Mount
 from sparkwheels.engines.sandbox import run_logged
@@ -53,13 +53,19 @@ class _Committable(container.ContainerEngine):
         self.container = f"sparkwheels-layer-{os.urandom(6).hex()}"
 
     def command(self, step: Step, *, interactive: bool = False) -> list[str]:
+        argv = list(step.argv)
+        mounts = [Mount(path, at) for at, path in step.readable.items()]
+        if self.emulates_arm:
+            # As the container's own variables, these would stay in the image.
+            argv = ["env", *(f"{k}={v}" for k, v in emulation.ARM_VARIABLES.items()), *argv]
+            mounts.append(Mount(emulation.arm_cpuinfo(step.root), "/proc/cpuinfo"))
         spec = ContainerSpec(
             self.image,
-            [*TETHER, *step.argv],
+            [*TETHER, *argv],
             name=self.container,
             cpu=self._cpu,
             user="0",
-            mounts=[Mount(path, at) for at, path in step.readable.items()],
+            mounts=mounts,
             env={**step.env, **proxy.blanks(self.name)},
             labels=self._labels,
             network=True,

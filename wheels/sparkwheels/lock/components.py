@@ -250,7 +250,8 @@ def _read_metadata(
             pins = _locked_build_packages(context, name, wanted) or resolve(
                 context.vault, request, targets=[(context.cpu, python)]
             )
-            environment = environments.obtain(host, environments.wheels_for(host, pins), log)
+            wheels = environments.wheels_for(host, pins)
+            environment = environments.obtain_for_build(host, wheels, log)
             bare = Sandbox(host.engine, tree.parent, log)
             return environments.activate(host, bare, environment).adding(recipe.env)
 

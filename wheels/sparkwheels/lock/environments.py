@@ -15,6 +15,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.pins import PackageFile, PackagePin
 from sparkwheels.core.platforms import PYTHONS, Cpu, parse_cpu
 from sparkwheels.engines import Engine, Sandbox
+from sparkwheels.lock import native_packages
 from sparkwheels.profile.model import Base
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.sources import Vault
@@ -54,10 +55,8 @@ def wheels_for(host: BuildHost, pins: Iterable[PackagePin]) -> list[PackageFile]
 
 def uv_binary(host: BuildHost) -> Path:
     """Return the uv that we run on, or the same version for another CPU."""
-    from uv import find_uv_bin
-
     if host.cpu == parse_cpu():
-        return Path(find_uv_bin()).resolve()
+        return _own_uv()
 
     path = host.home.cache / "tools" / f"uv-{version('uv')}-{host.cpu}"
     if not path.exists():
@@ -69,6 +68,12 @@ def uv_binary(host: BuildHost) -> Path:
         with files.atomic(path) as partial:
             wheelfile.extract({partial.name: program}, partial.parent)
     return path
+
+
+def _own_uv() -> Path:
+    from uv import find_uv_bin
+
+    return Path(find_uv_bin()).resolve()
 
 
 def installer(host: BuildHost, log: Path) -> Sandbox:
@@ -85,7 +90,8 @@ def installer(host: BuildHost, log: Path) -> Sandbox:
         / f"{'host' if engine.name == 'host' else 'container'}-{host.cpu}"
     )
     host.home.vault.mkdir(parents=True, exist_ok=True)
-    mounts = {"bin/uv": uv_binary(host), "vault": host.home.vault}
+    uv = _own_uv() if engine.has_native_tools else uv_binary(host)
+    mounts = {"bin/uv": uv, "vault": host.home.vault}
     view = engine.view(root)
     env = {"UV_CACHE_DIR": f"{view}/uv-cache", "PATH": f"{view}/bin:{engine.search_path()}"}
     return Sandbox(engine, root, log, env, mounts)
@@ -96,7 +102,30 @@ def obtain(host: BuildHost, wheels: Sequence[PackageFile], log: Path, purpose: s
 
     A caller that will install more into it gives a `purpose`, and gets a copy of its own.
     """
-    sandbox = installer(host, log)
+    return _obtain(host, installer(host, log), wheels, purpose)
+
+
+def obtain_for_build(
+    host: BuildHost, wheels: Sequence[PackageFile], log: Path, native: Sequence[PackageFile] = ()
+) -> Path:
+    """Return an environment in which a project's own code may run.
+
+    The programs in the `native` wheels replace those of `wheels`.
+    """
+    sandbox, purpose = installer(host, log), " ".join(wheel.sha256 for wheel in native)
+    if host.engine.name == "host":
+        # No read-only mount protects the files here, so they must not be shared with smoke's.
+        sandbox, purpose = sandbox.adding({"UV_LINK_MODE": "copy"}), "unshared"
+    return _obtain(host, sandbox, wheels, purpose, native)
+
+
+def _obtain(
+    host: BuildHost,
+    sandbox: Sandbox,
+    wheels: Sequence[PackageFile],
+    purpose: str,
+    native: Sequence[PackageFile] = (),
+) -> Path:
     toolchain = host.engine.toolchain
     inherits = bool(host.base.provides)
     fields = {"system", "executable", "python", "glibc", "compiler", "ccache", "packages"}
@@ -105,9 +134,11 @@ def obtain(host: BuildHost, wheels: Sequence[PackageFile], log: Path, purpose: s
     path = sandbox.root / f"env-{key}"
     with host.home.exclusive(path.name, "making an environment"):
         if not path.exists():
-            host.vault.fetch_all(wheels)
+            host.vault.fetch_all([*wheels, *native])
             with files.atomic(path) as partial:
                 _create(host, sandbox, partial.name, wheels, inherits)
+                for wheel in native:
+                    native_packages.replace_programs(partial, host.vault.file(wheel))
         path.touch()  # Pruning goes by the time of last use.
     return path
 

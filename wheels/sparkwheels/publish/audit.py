@@ -1,7 +1,7 @@
 """Tells the audit what a profile puts under its wheels."""
 
 from sparkwheels.audit.stack import Stack
-from sparkwheels.engines.base_image import BOOTSTRAP, DEFAULT
+from sparkwheels.engines.base_image import is_plain
 from sparkwheels.profile import Profile
 
 
@@ -10,5 +10,5 @@ def stack_of(profile: Profile) -> Stack:
     return Stack(
         cuda=int(profile.cuda.partition(".")[0]),
         apt=profile.image.apt,
-        custom_base=base.image not in (DEFAULT, BOOTSTRAP) or bool(base.provides or base.cuda_home),
+        custom_base=not is_plain(base.image) or bool(base.provides or base.cuda_home),
     )

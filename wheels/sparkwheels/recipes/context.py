@@ -104,6 +104,9 @@ class BuildContext(FetchContext, Protocol):
     def file(self, name: str) -> Path:
         """Return one of the inputs, as it was downloaded."""
 
+    def tool(self, name: str) -> Path:
+        """Return an input that is a wheel of programs, in the build that runs fastest here."""
+
     def lay_out(self, name: str) -> str:
         """Unpack one of the inputs, and return its place under the root."""
 

@@ -42,7 +42,7 @@ def run_all(context: BuildContext, doing: str, work: Sequence[CommandList], cost
     """Run the lists side by side. Each result is kept as soon as it is ready."""
     for program, download in INPUTS.items():
         if not (context.root / program).exists():
-            members = wheelfile.members(context.file(download))
+            members = wheelfile.members(context.tool(download))
             [name] = (name for name in members if name.endswith(f"/bin/{Path(program).name}"))
             wheelfile.extract({program: members[name]}, context.root)
     listing = f"{FOLDER}/work.json"
@@ -51,7 +51,7 @@ def run_all(context: BuildContext, doing: str, work: Sequence[CommandList], cost
         {"CCACHE_DISABLE": "1"}, writable={"parts": context.parts_folder}
     )
     script = sandbox.script(Path(__file__).with_name("run_commands.py"))
-    argv = ["python", "-P", script, listing, str(context.queue_length)]
+    argv = [sandbox.engine.script_python, "-I", script, listing, str(context.queue_length)]
     context.compile(sandbox, doing, *argv, costs=costs)
 
 

@@ -85,7 +85,7 @@ class Cluster:
         return Budget(min(b.jobs for b in budgets), min(b.memory for b in budgets))
 
     async def drop_unusable_nodes(self) -> None:
-        """Drop nodes with another CPU architecture, and fail if one lacks sparkwheels."""
+        """Drop nodes that cannot compile for the order's CPU; fail if one lacks sparkwheels."""
 
         @ray.remote
         def describe() -> tuple[str, bool]:  # Local, so that Ray sends its code and not its name.
@@ -96,15 +96,19 @@ class Cluster:
         )
         for node, (cpu, installed) in found.items():
             address = self.nodes[node].address
-            if cpu != self.order.cpu:
+            if cpu not in (self.order.cpu, "x86_64"):  # x86_64 can compile for a Spark too.
                 console.warn(f"{address} is {cpu}, not {self.order.cpu}, so it gets no task")
                 del self.nodes[node]
             elif not installed:
                 hint = "Start Ray there from the environment in which sparkwheels is installed."
                 raise Failure(f"on {address}: Ray's Python has no sparkwheels", hint)
+        problems = await self.everywhere(Worker.cross_compiling_problem) if self.nodes else {}
+        for node, problem in problems.items():
+            if problem:
+                console.warn(f"{self.nodes.pop(node).address} gets no task: {problem}")
         if not self.nodes:
             hint = "Add one, or name the cluster's CPU with --platform."
-            raise Failure(f"the Ray cluster has no {self.order.cpu} node with a CPU to give", hint)
+            raise Failure(f"the Ray cluster has no node that can build for {self.order.cpu}", hint)
 
     async def anywhere(self, needs: Budget, method: Callable[..., T], *args: object) -> T:
         """Run a worker's method on a node that Ray chooses, or on another if that one is lost."""

@@ -15,7 +15,7 @@ from sparkwheels.builder.plan import Target
 from sparkwheels.builder.system import apt_packages
 from sparkwheels.builder.usage import Compile, Usage
 from sparkwheels.core.home import Home
-from sparkwheels.core.platforms import Cpu
+from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.index.address import Address
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile.loaded import LoadedProfile
@@ -68,6 +68,17 @@ class Worker:
     order: BuildOrder
     home: Home
     budget: Budget  # The whole node's: all of its tasks share one memory ledger.
+
+    def cross_compiling_problem(self) -> str | None:
+        """Say why this node cannot build for another CPU at full speed, if it has to."""
+        if self.order.cpu == parse_cpu():
+            return None
+        try:
+            if self._host.engine.has_native_tools:
+                return None
+        except Failure as failure:
+            return f"{failure.message}. {failure.hint}"
+        return f"it has no native compilers for {self.order.cpu}"
 
     def check_node(self) -> tuple[int, list[Pinned]]:
         """Check that this node can take part. Return its spare memory and missing sources."""
@@ -153,7 +164,10 @@ class Worker:
         return ArtifactStore(self.order.index, self.home)
 
     def _missing_sources(self) -> list[Pinned]:
-        return [source for source in self.order.sources if not self._host.vault.has(source)]
+        sources = list(self.order.sources)
+        if self._host.engine.has_native_tools:
+            sources += (twin for t in self.order.targets.values() for twin in t.twins.values())
+        return [source for source in sources if not self._host.vault.has(source)]
 
     def _require_same_key(self, target: Target) -> None:
         recipe, host = target.recipe, self._host
