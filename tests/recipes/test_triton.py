@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import lzma
+import shutil
+import tarfile
 import tomllib
 import zipfile
 from gzip import decompress
@@ -17,7 +19,7 @@ from sparkwheels import sources
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.recipes.triton import downloads
 from sparkwheels.util.errors import Failure
-from support import FIXTURES
+from support import FIXTURES, need
 
 # The pins of Triton 3.8.0.
 LLVM, LLVM_BUILD = "5f07f818b51b786b0a87b4e514882600ecba112f", 1
@@ -41,6 +43,14 @@ ARCHIVES = {
     ("cupti", "12.8.90"): {"include/cupti.h": "", "lib/libcupti.so.12": ""},
     ("cupti", "13.3.35"): {"include/cupti.h": "#error\n", "lib/libcupti.so.13": ""},
 }
+LLVM_FILES = {
+    "bin/FileCheck": "#!/bin/sh\n",
+    "bin/clang-23": "#!/bin/sh\n",
+    "bin/mlir-tblgen": "#!/bin/sh\necho '#define OPS 1'\n",
+    "include/llvm/Config.h": "#define LLVM_VERSION 23",
+    "lib/cmake/lld/LLDConfig.cmake": "",
+    "lib/cmake/mlir/MLIRConfig.cmake": "",
+}
 BACKEND = "triton/backends/nvidia"
 
 
@@ -55,7 +65,9 @@ def stock(server):
     hashes = {}
     for system in ("ubuntu-arm64", "ubuntu-x64"):
         top = f"llvm-{LLVM[:8]}-{system}-{LLVM_BUILD}"
-        files = {"bin/FileCheck": "#!/bin/sh\n", "include/llvm/Config.h": "#define LLVM_VERSION 23"}
+        clang = tarfile.TarInfo()
+        clang.type, clang.linkname = tarfile.SYMTYPE, "clang-23"
+        files = LLVM_FILES | {"bin/clang++": clang}
         data = tarball({f"{top}/{name}": text for name, text in files.items()})
         server.put(f"/llvm-builds/{top}.tar.gz", data)
         hashes[system] = hashlib.sha256(data).hexdigest()
@@ -73,6 +85,7 @@ def stock(server):
 
 @pytest.fixture
 def bench(tmp_path, home):
+    need(shutil.which("cmake") and shutil.which("ninja"), "cmake and ninja")
     with PackageServer() as index, PackageServer() as server, GitServer(tmp_path / "git") as forge:
         bench, public = Bench(tmp_path / "workspace", index), sources.Vault(home)
         setuptools = sources.select_wheel(public.pin_package("setuptools"), parse_cpu(), "3.12")
@@ -107,6 +120,8 @@ def test_the_wheel_has_every_tool_and_satisfies_torch(bench):
     expected += ["lib/cupti-blackwell/libcupti.so.13", "lib/cupti/libcupti.so.12"]
     tools = sorted(name for name in members if name.startswith(BACKEND) and ".py" not in name)
     assert tools == [f"{BACKEND}/{name}" for name in expected]
+    library = members["triton/_C/libtriton.so"]
+    assert b"loads_plugins" in library and b".debug_info" not in library
     assert "/triton-3.8.0+sm121a." in wheels["triton"]["path"]
     kernels = contents(wheels["kernels"])
     [record] = (data for name, data in kernels.items() if name.endswith("sparkwheels.json"))

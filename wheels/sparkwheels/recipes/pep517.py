@@ -14,7 +14,7 @@ from pydantic import Field
 from sparkwheels.core import requirements, wheelfile
 from sparkwheels.engines import Sandbox
 from sparkwheels.recipes.base import Check, Recipe, SourceContext, SourceMetadata, WheelContents
-from sparkwheels.recipes.context import BuildContext
+from sparkwheels.recipes.context import BuildContext, Costs
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
@@ -168,9 +168,9 @@ def call_hook(sandbox: Sandbox, hook: str, label: str, subdirectory: str = "") -
 
 
 def build_wheel(
-    context: BuildContext, env: Mapping[str, str] = {}, subdirectory: str = ""
+    context: BuildContext, env: Mapping[str, str] = {}, subdirectory: str = "", costs: Costs = ()
 ) -> dict[str, wheelfile.Content]:
     sandbox = context.sandbox.adding({**pretend_version(context.locked.version), **env})
-    context.compile(sandbox, "building", *hook_command(sandbox, "wheel", subdirectory))
+    context.compile(sandbox, "building", *hook_command(sandbox, "wheel", subdirectory), costs=costs)
     [wheel] = (context.root / "out").glob("*.whl")
     return wheelfile.members(wheel)

@@ -19,14 +19,31 @@ from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.specs import SourceSpec
 from sparkwheels.recipes.triton import downloads
 from sparkwheels.recipes.triton.release import CHECKS
+from sparkwheels.recipes.workload import GB, Compiles, Workload
 from sparkwheels.util import files
 from sparkwheels.util.errors import Failure
 
 BACKEND_IN_TREE = "third_party/nvidia/backend"
 BACKEND_IN_WHEEL = "triton/backends/nvidia"
+# (glob, bytes of memory, seconds) for a file that this host has not compiled yet. Of the Python
+# bindings, ir.cc was measured; its siblings are assumed to cost as much.
+COSTS = (("*python/src/*", 4_500_000_000, 150.0), ("*", 2 * GB, 35.0))
+# Extrapolated from seven files: no whole build has been measured.
+ALL_FILES = Compiles(files=336, cpu_seconds=3.25 * 3600, memory=4_500_000_000)
+# (pattern, replacement) in its CMake files. No flag of ours could do these, because the tree sets
+# them unconditionally.
+CMAKE_EDITS = (
+    # Upstream builds with clang, and g++ warns of more.
+    (r"-Werror(?![\w=-])", "-Wno-error"),
+    # Keep the default build type's assertions, but not its debug information.
+    (r'(_TRITONRELBUILDWITHASSERTS\s+"[^"]*?) -g\b', r"\1"),
+)
+# These link all of Triton four more times, into programs that no wheel holds.
+TEST_PROGRAMS = (r"(add_subdirectory\(\s*(?:bin|test))\s*\)", r"\1 EXCLUDE_FROM_ALL)")
 
 
 class Triton(Recipe):
+    revision: ClassVar[int] = 2
     changes_often: ClassVar[bool] = False
     checks: ClassVar[tuple[Check, ...]] = CHECKS
     packaging_files: ClassVar[tuple[str, ...]] = ("pyproject.toml", *downloads.READ)
@@ -44,23 +61,27 @@ class Triton(Recipe):
             pep517.Pep517(recipe="pep517", path=".").read_metadata(context), wants=inputs
         )
 
+    def workload(self, context: BuildContext) -> Workload:
+        return Workload(ALL_FILES, seconds=120, disk=10 * GB)  # A guess; most of it is LLVM.
+
     def build(self, context: BuildContext) -> WheelContents:
         places = {name: context.lay_out(name) for name in context.inputs}
         tools = list(downloads.tools(context.tree, context.cpu))
         for tool in tools:
             _put_in_place(context, tool, places[tool.archive])
-        _allow_warnings(context.tree)
+        _edit_cmake_files(context.tree)
         env = {
             # From 3.9 on, this spares the download of a library that only AMD's backend loads.
             "TRITON_AMD_CODEGEN_PATH": os.devnull,
             "TRITON_OFFLINE_BUILD": "1",  # Also turns off the unit tests, which fetch googletest.
+            "TRITON_EXT_ENABLED": "ON",  # As in upstream's wheel. Without it, plugins are refused.
             "LLVM_SYSPATH": context.sandbox.path(places["llvm"]),
             "JSON_SYSPATH": context.sandbox.path(places["json"]),
             "TRITON_BUILD_WITH_CCACHE": "OFF",  # Our compiler launcher calls ccache.
             "MAX_JOBS": str(context.queue_length),
             "TRITON_PARALLEL_LINK_JOBS": "1",  # Each holds all of LLVM, outside our memory budget.
         }
-        members = pep517.build_wheel(context, env | self.env)
+        members = pep517.build_wheel(context, env | self.env, costs=COSTS)
         programs = [tool.destination for tool in tools if tool.destination.startswith("bin/")]
         if lost := [name for name in programs if f"{BACKEND_IN_WHEEL}/{name}" not in members]:
             raise Failure(
@@ -70,14 +91,13 @@ class Triton(Recipe):
         return WheelContents(members, "compiled here; LLVM and NVIDIA's tools as Triton pins them")
 
 
-def _allow_warnings(tree: Path) -> None:
-    """Take -Werror out of the CMake files. Upstream builds with clang, and g++ warns of more.
-
-    No flag of ours could undo it, because the tree adds its own flags last.
-    """
+def _edit_cmake_files(tree: Path) -> None:
     for path in tree.rglob("CMakeLists.txt"):
-        text, count = re.subn(r"-Werror(?![\w=-])", "-Wno-error", files.read_text(path))
-        if count:
+        text = original = files.read_text(path)
+        edits = (*CMAKE_EDITS, TEST_PROGRAMS) if path.parent == tree else CMAKE_EDITS
+        for pattern, replacement in edits:
+            text = re.sub(pattern, replacement, text)
+        if text != original:
             files.write_text(path, text)
 
 
