@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -35,3 +36,10 @@ def test_it_survives_a_hangup_and_can_be_stopped_and_followed(workspace, home):
     answer, output = ask("wheels.attach")
     assert answer["exit_status"] == 0
     assert "is live" in output
+
+    (workspace.root / "random.py").write_text("raise SystemExit('imported from the workspace')")
+    program = Path(sys.executable).with_name("sparkwheels")
+    argv = [program, *workspace.words("wheels.all", "--detach"), "wheels.attach"]
+    done = subprocess.run(argv, cwd=workspace.root, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert "is live" in done.stderr

@@ -2,19 +2,21 @@ import sys
 from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
-from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command, given_words
 from sparkwheels.util import console
 
 if TYPE_CHECKING:
     from sparkwheels.workflows.building.background import BackgroundBuild
 
+_started: list[str] = []  # The profile that this command line has detached, if any.
+
 
 def detached(task: str, profile: str) -> Outcome:
-    """Start this very command again in the background, without --detach and --json."""
-    typed = sys.argv[sys.argv.index(task) :]
-    words = [word for word in typed if word not in ("--detach", "--json")]
+    """Start this task again in the background, with the same flags but --detach."""
     build = _build_of(profile)
-    build.start(words)
+    words = [word for word in given_words if word != "--detach"]
+    build.start([*words, *(["--debug"] if "--debug" in sys.argv else [])])
+    _started[:] = [profile]
     text = "The build goes on if you log out. Follow it with `sparkwheels wheels.attach`."
     return Outcome({"profile": profile, "log": build.log}, [hints.with_user_flags(text)])
 
@@ -22,9 +24,11 @@ def detached(task: str, profile: str) -> Outcome:
 @command("wheels.attach")
 def attach(profile: str = DEFAULT_PROFILE) -> Outcome:
     """Follow a build that was started with --detach. Ctrl-C leaves it running."""
+    if _started and "profile" not in hints.given_flags:
+        [profile] = _started
     build = _build_of(profile)
     try:
-        status = build.follow(sys.stderr.write)
+        status = build.follow(console.say)
     except KeyboardInterrupt:
         console.say(hints.with_user_flags("\nIt goes on; `sparkwheels wheels.stop` ends it."))
         raise

@@ -6,10 +6,12 @@ import inspect
 import json
 import logging
 import os
+import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from invoke.context import Context
@@ -17,9 +19,10 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
-from sparkwheels.cli import hints
+from sparkwheels.cli import command_line, hints
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.urls import hide_passwords
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -35,6 +38,9 @@ COMMON_HELP = {
     "json": "Print one JSON document on stdout.",
     "debug": "Log every command and request, and show the traceback of an error.",
 }
+
+_tasks_with_remainder: set[str] = set()
+given_words: list[str] = []  # The running task and its flags, spelt out for another process.
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ class _Task(Task[Any]):
         return arguments
 
 
+class _DebugOutput(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(console.printable(record.getMessage()), file=sys.stderr)
+
+
 def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
     """Make a task whose flags are the function's parameters, plus --json and --debug.
 
@@ -65,6 +76,8 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
     def decorate(function: Callable[..., Outcome]) -> Task[Any]:
         parameters = dict(inspect.signature(function).parameters)
         wants_remainder = parameters.pop("remainder", None) is not None
+        if wants_remainder:
+            _tasks_with_remainder.add(name)
         repeatable = [key for key, value in parameters.items() if value.default == ()]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         # Given a tuple for a default, Invoke would split a value into its letters.
@@ -79,7 +92,10 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
             *(inspect.Parameter(key, kind, default=False) for key in ("json", "debug")),
         ]
 
-        def work(given: dict[str, Any]) -> Outcome:
+        def work(context: Context, given: dict[str, Any]) -> Outcome:
+            if context.config.run.dry:  # Invoke's settings can ask for this, too.
+                raise command_line.unknown_flag(name, "dry", parameters)
+            command_line.refuse_ignored_words(name, parameters, _tasks_with_remainder)
             given |= {key: tuple(given.get(key) or ()) for key in repeatable}
             if wants_remainder:
                 given["remainder"] = _words_after_dashes()
@@ -88,6 +104,7 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
                 from sparkwheels.profile.defaults import default_profile
 
                 given["profile"] = default_profile()
+            given_words[:] = [name, *_as_words(given, defaults)]
             return function(**given)
 
         def body(context: Context, json: bool = False, debug: bool = False, **given: Any) -> None:
@@ -95,7 +112,9 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
                 # Invoke takes any word for a missing positional argument, even this one.
                 if any(given.get(key) in HELP_FLAGS for key in positional):
                     _show_help(name)
-                _finish(lambda: work(given), as_json=json, debug=debug)
+                _finish(
+                    lambda: work(context, given), as_json=json, debug=debug or _has_short_debug()
+                )
 
         body.__doc__ = function.__doc__
         body.__name__ = function.__name__
@@ -105,6 +124,24 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
         return _Task(body, name, help=texts, auto_shortflags=False, iterable=repeatable)
 
     return decorate
+
+
+def _as_words(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the flags that would give a task these values."""
+    for key, value in given.items():
+        flag = key.replace("_", "-")
+        if key not in defaults or value == defaults[key]:
+            continue
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        else:
+            values = value if isinstance(value, tuple) else [value]
+            yield from (f"--{flag}={each}" for each in values)
+
+
+def _has_short_debug() -> bool:
+    """Say whether Invoke's -d is among the flags. After a task's name, Invoke ignores it."""
+    return "-d" in takewhile(lambda word: word != "--", sys.argv)
 
 
 def _show_help(task: str) -> None:
@@ -125,8 +162,9 @@ def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     if debug:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("sparkwheels").setLevel(logging.DEBUG)
+        log = logging.getLogger("sparkwheels")
+        log.setLevel(logging.DEBUG)
+        log.handlers, log.propagate = [_DebugOutput()], False
     # A closed terminal or a `kill` cleans up just as Ctrl-C does, unless nohup said otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -136,7 +174,7 @@ def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
     except KeyboardInterrupt:
         raise Exit("Interrupted.", code=130) from None
     except Exception as error:
-        if debug:
+        if debug or _has_lost_reader(error):
             raise
         failure = _as_failure(error)
         console.say(f"error: {failure.message}", "red")
@@ -144,15 +182,27 @@ def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
         if hint:
             console.say(hint)
         if as_json:
-            print(json.dumps({"error": failure.message, "hint": hint}, indent=2))
+            _print_json({"error": failure.message, "hint": hint})
         raise Exit(code=failure.exit_status) from None
     if as_json:
-        print(json.dumps(outcome.data, indent=2, default=str))
+        _print_json(outcome.data)
     else:
         for part in outcome.text:
             console.show(part)
     if not outcome.ok:
         raise Exit(code=1)
+
+
+def _print_json(data: object) -> None:
+    print(hide_passwords(json.dumps(data, indent=2, default=str)))
+
+
+def _has_lost_reader(error: Exception) -> bool:
+    """Say whether this is a write to our own closed output, and not to another pipe."""
+    outputs = select.poll()
+    for descriptor in (1, 2):
+        outputs.register(descriptor, select.POLLERR)
+    return isinstance(error, BrokenPipeError) and bool(outputs.poll(0))
 
 
 def _as_failure(error: Exception) -> Failure:

@@ -17,6 +17,11 @@ flags_by_task: dict[str, set[str]] = {}
 given_flags: dict[str, str] = {}
 
 
+def launcher() -> str:
+    """Return the words with which this user starts sparkwheels."""
+    return os.environ.get(LAUNCHER_VARIABLE) or "sparkwheels"
+
+
 def remember(values: Mapping[str, object], defaults: Mapping[str, object]) -> None:
     """Note which of the flags that hints repeat the user gave to this task."""
     given_flags.clear()
@@ -32,6 +37,8 @@ def with_user_flags(text: str) -> str:
 
 def _complete(mention: re.Match[str]) -> str:
     lead, task = mention["lead"], mention["task"]
+    if (lead, task) == ("sparkwheels ", "help"):
+        return f"{launcher()} help"
     if task not in flags_by_task or ("." not in task and lead != "sparkwheels "):
         return mention[0]
     words = [task]
@@ -39,5 +46,5 @@ def _complete(mention: re.Match[str]) -> str:
         if flag in flags_by_task[task] and f"--{flag}" not in mention["rest"]:
             words += [f"--{flag}", value]
     if lead == "sparkwheels ":
-        lead = f"{os.environ.get(LAUNCHER_VARIABLE) or 'sparkwheels'} "
+        lead = f"{launcher()} "
     return lead + shlex.join(words)

@@ -1,8 +1,14 @@
-"""Terminal output: progress on stderr, results on stdout. No text is read as markup."""
+"""Terminal output: progress on stderr, results on stdout.
+
+Text may come from someone else's recipe or log. So none is read as markup, and all of it loses its
+control characters and the passwords in its URLs.
+"""
 
 import os
+import re
 import signal
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,12 +16,22 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+from sparkwheels.util.urls import hide_passwords
+
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.progress import Progress
     from rich.table import Table
 
 LOG_INTERVAL_SECONDS = 30
+COLUMN_GAP = 2
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # Compilers and vLLM colour their logs.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A line that a user may copy into a shell, a Dockerfile or a settings file.
+_TO_COPY = re.compile(
+    r"\s*(\$ |#|--|[\w.-]+ ?=|(ARG|CMD|COPY|ENV|FROM|RUN) |\S*(run invoke|sparkwheels) \w+\.\w"
+    r"|(curl|docker|echo|env|export|git|pip|podman|python3?|sh|ssh|sudo|uv|vllm serve) )"
+)
 _bars_lock = threading.Lock()
 
 
@@ -29,8 +45,36 @@ def _console(*, stderr: bool) -> "Console":
     return console
 
 
+def printable(text: str) -> str:
+    """Make text safe to show: drop colours and passwords, and spell out control characters."""
+    plain = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return hide_passwords(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], plain))
+
+
+def wrap(text: str, width: int) -> str:
+    """Break long lines between words. Commands, and anything in backticks, stay whole."""
+
+    def wrap_line(line: str) -> str:
+        if len(line) <= width or _TO_COPY.match(line):
+            return line
+        glued = re.sub(r"`[^`]*`", lambda span: span[0].replace(" ", "\0"), line)
+        indent = line.removesuffix(line.lstrip())
+        return textwrap.fill(
+            glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        ).replace("\0", " ")
+
+    return "\n".join(map(wrap_line, text.split("\n")))
+
+
+def _print(console: "Console", text: str, style: str | None = None) -> None:
+    text = printable(text)
+    if console.is_terminal:
+        text = wrap(text, console.width)
+    console.print(text, style=style, soft_wrap=True)
+
+
 def say(message: str, style: str | None = None) -> None:
-    _console(stderr=True).print(message, style=style, soft_wrap=True)
+    _print(_console(stderr=True), message, style)
 
 
 def warn(message: str) -> None:
@@ -38,7 +82,15 @@ def warn(message: str) -> None:
 
 
 def show(result: "RenderableType") -> None:
-    _console(stderr=False).print(result, soft_wrap=isinstance(result, str))
+    """Print a result: text, or a `table`."""
+    console = _console(stderr=False)
+    if isinstance(result, str):
+        _print(console, result)
+    elif console.is_terminal:
+        console.print(result)
+    else:
+        for line in console.render_lines(result, pad=False):
+            print("".join(segment.text for segment in line).rstrip())
 
 
 @contextmanager
@@ -50,19 +102,48 @@ def reader_may_leave() -> Iterator[None]:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for stream in (sys.stdout, sys.stderr):  # Python flushes both again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         sys.exit(128 + signal.SIGPIPE)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """Lay out rows without splitting a word. If they cannot fit, each row becomes a paragraph."""
     from rich.table import Table
 
-    result = Table(box=None, pad_edge=False)
-    for column in columns:
-        result.add_column(column, overflow="fold")
-    for row in rows:
-        result.add_row(*map(str, row))
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = _column_widths([columns, *cells], _console(stderr=False).width)
+    result = Table(box=None, pad_edge=False, show_header=bool(widths and any(columns)))
+    if widths:
+        for column, width in zip(columns, widths, strict=True):
+            result.add_column(column, overflow="fold", width=width)
+        for row in cells:
+            result.add_row(*row)
+        return result
+    result.add_column(overflow="fold")
+    for first, *rest in cells:
+        named = zip(columns[1:], rest, strict=True)
+        lines = (f"{name}: {cell}" if name else cell for name, cell in named if cell)
+        paragraph = "\n".join([first, textwrap.indent("\n".join(lines), "  ")])
+        result.add_row(wrap(paragraph, _console(stderr=False).width))
     return result
+
+
+def _column_widths(rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
+    """Narrow the widest columns until all fit, but none below its longest word."""
+    texts = ["\n".join(column) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, text.split("\n"))) for text in texts]
+    least = [max(map(len, text.split()), default=0) for text in texts]
+    # Prose in a column that is one word wide is as hard to read as split words.
+    least = [max(word, min(width, 16)) for word, width in zip(least, widths, strict=True)]
+    room -= COLUMN_GAP * (len(texts) - 1)
+    if sum(least) > room:
+        return None
+    widths = [min(width, room) for width in widths]
+    while sum(widths) > room:
+        spare = (number for number, width in enumerate(widths) if width > least[number])
+        widths[max(spare, key=widths.__getitem__)] -= 1
+    return widths
 
 
 def size(count: float) -> str:
@@ -88,10 +169,11 @@ def rough_duration(seconds: float) -> str:
 @cache
 def _bars() -> "Progress":
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
 
-    label = TextColumn("{task.description}", markup=False)
+    label = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
     count = TextColumn("{task.fields[n]}", markup=False)
-    columns = (SpinnerColumn(), label, BarColumn(), count, TimeElapsedColumn())
+    columns = (SpinnerColumn(), label, BarColumn(16), count, TimeElapsedColumn())
     return Progress(*columns, console=_console(stderr=True), transient=True, redirect_stdout=False)
 
 
@@ -117,7 +199,7 @@ def progress(label: str, unit: str = "files") -> Iterator[Callable[[int, int], N
     with _bars_lock:
         bars = _bars()
         bars.start()
-        task = bars.add_task(label, total=None, n="")
+        task = bars.add_task(printable(label), total=None, n="")
     try:
         yield lambda done, total: bars.update(
             task, completed=done, total=total, n=count(done, total)

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
-from invoke.parser.argument import Argument
 from invoke.parser.context import ParserContext
 
 from sparkwheels.cli import namespace
 from sparkwheels.cli.command import COMMON_HELP
+from sparkwheels.cli.help import spelling
 
 INTRODUCTION = """\
 # Tasks and variables
 
 Run a task as `./run invoke TASK` in a checkout, or as `sparkwheels TASK` once it is installed.
 The exit status is 0 when done, 1 when the work or a check failed, and 2 for bad input.
+`sparkwheels help` lists the tasks by subject. To complete tasks, flags, profiles, recipes and
+servers with Tab, put `source <(sparkwheels --print-completion-script bash)` in `~/.bashrc`; `zsh`
+and `fish` work too. A checkout has that command in `.venv/bin`, which must be on `PATH`.
 `python -m sparkwheels.cli.views.reference` writes this page from the code.
 """
 VARIABLES = {
@@ -26,7 +29,7 @@ VARIABLES = {
     "UV_DEFAULT_INDEX, PIP_INDEX_URL": "Where public packages come from, as for uv and pip.",
     "UV_HTTP_TIMEOUT, PIP_DEFAULT_TIMEOUT": "Seconds to wait for a silent download (default: 60).",
     "REQUESTS_CA_BUNDLE, SSL_CERT_FILE": "The certificates to trust.",
-    "HF_HOME, HF_TOKEN": "Where models are kept, and the token for gated ones.",
+    "HF_HOME, HF_HUB_CACHE, HF_TOKEN": "Where models are kept, and the token for gated ones.",
     "FLASHINFER_CUBINS_REPOSITORY": "A mirror of NVIDIA's cubin server.",
 }
 
@@ -55,17 +58,10 @@ def _flags(context: ParserContext) -> Iterator[str]:
     common = [arg for arg in arguments if arg.help == COMMON_HELP.get(str(arg.name))]
     if own := [arg for arg in arguments if arg not in common]:
         yield from ("| flag | meaning |", "|---|---|")
-        yield from (f"| `{_spelling(arg)}` | {arg.help} |" for arg in own)
+        yield from (f"| `{spelling(arg)}` | {arg.help} |" for arg in own)
         yield ""
     if common:
         yield from (f"Common flags: {', '.join(f'`--{arg.name}`' for arg in common)}.", "")
-
-
-def _spelling(argument: Argument) -> str:
-    name = argument.names[0]
-    if argument.positional:
-        return name.upper()
-    return f"--[no-]{name}" if argument.default is True else f"--{name}"
 
 
 if __name__ == "__main__":

@@ -44,20 +44,26 @@ class BackgroundBuild:
             raise Failure(f"a detached build of {self.profile} is running", hint) from None
         self.log.parent.mkdir(parents=True, exist_ok=True)
         self._status_file.unlink(missing_ok=True)
-        build = [sys.executable, "-u", "-m", "sparkwheels", *words]
+        # With -P, no module in the workspace can stand in for one of Python's own.
+        build = [sys.executable, "-u", "-P", "-m", "sparkwheels", *words]
         with lock, self.log.open("wb") as log:
             self._daemon.start(lock, ["sh", "-c", _WRAPPER, self._status_file, *build], log)
 
     def follow(self, show: Callable[[str], object]) -> int:
-        """Show the output from its start until the build ends, and return the exit status."""
+        """Show each line of output until the build ends, and return its exit status."""
         if not self.log.exists():
             hint = "Start one with `sparkwheels wheels.all --detach`."
             raise BadInput(f"there has been no detached build of {self.profile}", hint)
         with self.log.open(errors="replace") as log:
-            while self._daemon.is_running():
-                show(log.read())
-                time.sleep(POLL_SECONDS)
-            show(log.read())
+            unfinished, is_running = "", True
+            while is_running:
+                is_running = self._daemon.is_running()
+                *lines, unfinished = (unfinished + log.read()).split("\n")
+                for line in lines:
+                    show(line)
+                time.sleep(POLL_SECONDS if is_running else 0)
+        if unfinished:
+            show(unfinished)
         if not self._status_file.exists():
             hint = "Run it again: what it had compiled is kept."
             raise Failure("the build was cut off, by a restart or a kill", hint)
