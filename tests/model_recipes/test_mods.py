@@ -35,10 +35,11 @@ def apply(tmp_path):
         "git apply stale.diff; git apply good.diff",
         "if patch -f --dry-run -p1 -i stale.diff; then patch -p1 -i stale.diff; fi",
         "cat moved.diff | git apply - || true",
+        "false | patch -p1",
     ],
 )
 def test_a_mod_that_goes_on_after_a_failed_patch_fails(apply, script):
-    with pytest.raises(SystemExit, match=r"mod fix failed: `.*` did not apply to b/.*a\.py"):
+    with pytest.raises(SystemExit, match=r"mod fix failed: `.*` did not apply to (b/.*a|anyth)"):
         apply(script)
 
 

@@ -127,7 +127,8 @@ def test_no_recipe_opens_a_port_or_redirects_the_hub(resolve, user):
     recipe = write(
         user / "r.yaml",
         "env: {HF_ENDPOINT: x, HF_HUB_OFFLINE: 0, https_proxy: x, VLLM_HOST_IP: x, KEPT: 1}\n"
-        "command: vllm serve a/b --hos 0.0.0.0 --download_dir=a --kv-events-config.port 1 -q y",
+        "command: vllm serve a/b --hos 0.0.0.0 --download_dir=a --kv-events-config.port 1"
+        " --kv-transfer-config.kv_connector NixlConnector -q y",
     )
     spec = resolve(str(recipe))
     assert (spec.flags[:2], spec.env) == (("-q", "y"), {"KEPT": "1"})

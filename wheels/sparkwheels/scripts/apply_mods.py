@@ -56,7 +56,8 @@ def watch(log: Path, argv: list[str]) -> int:
         return status  # The mod only asked whether it can, or needs to, apply the diff.
     attempt = {
         "command": shlex.join([Path(argv[0]).name, *argv[1:]]),
-        "is_applied": not status or _was_applied(argv, is_reversed, stdin),
+        # `patch` succeeds with an empty diff, as after a failed download.
+        "is_applied": stdin != b"" and (not status or _was_applied(argv, is_reversed, stdin)),
         "files": re.findall(r"(?m)^\+\+\+ (\S+)", diff.decode(errors="replace")),
         "changes": re.findall(r"(?m)^[-+](?![-+]{2} ).*\S", diff.decode(errors="replace")),
     }

@@ -15,9 +15,14 @@ RESERVED_FLAGS = {
     "--host": "only --expose, or a host that you give, opens the API",
     **dict.fromkeys(("--grpc", "--grpc-port", "--data-parallel-address"), _OPENS_PORTS),
     **dict.fromkeys(("--kv-events-config", "--ec-events-config"), _OPENS_PORTS),
+    "--headless-client-handshake-address": _OPENS_PORTS,
     **dict.fromkeys(("--download-dir", "--hf-token"), _REDIRECTS_HUB),
 }
+# A connector that these flags choose may keep the cache on this machine, or offer it to others.
+CONNECTOR_FLAGS = ("--kv-transfer-config", "--ec-transfer-config")
+NETWORK_CONNECTOR = r"(?i)nixl|mooncake|p2p|mori|[ke][vc][_-](ip|port)"
 RESERVED_VARIABLES = {
+    "VLLM_USE_RUST_FRONTEND": "sparkwheels guards only vLLM's usual API server with the key",
     r"MASTER_ADDR|VLLM_\w*_(IP|HOST)": _OPENS_PORTS,
     r"(HF|HUGGING_?FACE)_\w+|TRANSFORMERS_(OFFLINE|CACHE)|\w*MODELSCOPE\w*": _REDIRECTS_HUB,
     r"(?i:(https?|all)_proxy)": _REDIRECTS_HUB,
@@ -26,7 +31,7 @@ _PUBLIC_KEY = "anyone can read a key in a shared recipe"
 
 # Each of these makes vLLM import something, or lets its clients run something.
 CODE_FLAGS = (
-    r"--(trust-remote-code|middleware|logits-processors|config|logging-config|log-config-file"
+    r"--(trust-.*|middleware|logits-processors|config|logging-config|log-config-file"
     r"|tool-server|.*-(plugins?|cls|class|class-overrides))"
 )
 # The same, for the keys of a flag's JSON.
@@ -54,12 +59,15 @@ def drop_reserved_flags(
         is_users = bool(values) and all(value in overrides.values() for value in values)
         is_loopback = name == "--host" and re.fullmatch(LOOPBACK, " ".join(values))
         setting = name.removeprefix("--").replace("-", "_")
-        if name not in reserved or is_users or is_loopback:
+        reason = reserved.get(name)
+        if name in CONNECTOR_FLAGS and re.search(NETWORK_CONNECTOR, " ".join(group)):
+            reason = _OPENS_PORTS
+        if not reason or is_users or is_loopback:
             kept += group
         elif setting in overrides:
             kept += as_flag(setting, overrides[setting])
         else:
-            notes.append(f"the recipe's {name} is left out: {reserved[name]}")
+            notes.append(f"the recipe's {name} is left out: {reason}")
     return kept
 
 

@@ -15,6 +15,7 @@ from pydantic import ValidationError, model_validator
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin
+from sparkwheels.profile.user_files import Format
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving.model_recipes.model_recipe import SUFFIXES
 from sparkwheels.sources import Vault, redact_url
@@ -40,7 +41,7 @@ class CollectionSource(Frozen):
 
 
 class CollectionSettings(Frozen):
-    format: Literal[1] = 1
+    format: Format = 1
     collections: dict[str, CollectionSource] = {}
 
 
@@ -155,7 +156,7 @@ def _check_out(
             pin = vault.pin_git(source.git, source.ref, only_submodules=())
             locked[name] = LockedCollection(asked=asked, pin=pin)
             text = json.dumps(CollectionLock(collections=locked).model_dump(), indent=2)
-            files.write_text(lock_path, text + "\n")
+            files.save(lock_path, text + "\n")
         pin = locked[name].pin
         tree = _checkouts(workspace.home) / pin.commit
         if not tree.exists():
