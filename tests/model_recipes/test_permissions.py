@@ -154,6 +154,7 @@ def test_no_volume_of_a_recipe_reaches_the_token(resolve, user):
 @pytest.mark.parametrize("place", ["Downloads/r.yaml", "r.yaml", "recipes/r.yaml", "a/b/r.yaml"])
 def test_a_folder_of_the_users_is_not_taken_for_a_mod(resolve, user, place):
     recipe = write(user / place, "model: a/b\nmods: [myapp, fix]")
+    (user / ".git").mkdir()
     fix = write(recipe.parent / "mods/fix/run.sh").parent
     assert [mod.folder for mod in resolve(str(recipe)).mods] == [None, fix]
 

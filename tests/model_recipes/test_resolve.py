@@ -172,8 +172,9 @@ def doubling(first, step, count=40):
         (doubling("model: a/b\ndefaults:\n a0: x", " a{new}: '" + "{{a{old}}}" * 9 + "'"), "over"),
         ("model: a/b\nmin_nodes: " + "1:" * 9000 + "1", "digits"),
         ("model: a/b\nmods: [" + "a," * 999 + "]", "over 100 entries"),
+        ("command: vllm serve a/b" + " -x" * 3000, "over 2,000 words"),
     ],
-    ids=["variables", "${", "aliases", "merges", "wide", "placeholders", "number", "mods"],
+    ids=["variables", "${", "aliases", "merges", "wide", "placeholders", "number", "mods", "words"],
 )
 def test_a_small_recipe_cannot_take_much_time_or_memory(resolve, text, cause):
     with pytest.raises(BadInput, match=cause):
@@ -189,6 +190,14 @@ def test_any_version_is_read_if_its_fields_are_known(resolve, version):
 def test_a_mod_can_be_skipped_by_its_name_or_the_last_part_of_it(resolve):
     spec = resolve("model: a/b\nmods: [mods/a, mods/b, '@x/c']", skip_mods=["mods/a/", "c"])
     assert [mod.name for mod in spec.mods] == ["mods/b"]
+
+
+def test_a_memory_limit_in_gibibytes_survives_skipping_the_mod_that_adds_it(resolve, tmp_path):
+    write(tmp_path / "mods/limit/run.sh", "# Adds --gpu-memory-utilization-gb.")
+    write(tmp_path / "mods/other/run.sh", "true")
+    text = "model: a/b\nmods: [limit, other]\ndefaults: {gpu_memory_utilization_gb: 60.5}"
+    assert resolve(text, skip_mods=["other"]).flags == ("--gpu-memory-utilization-gb", "60.5")
+    assert resolve(text, skip_mods=["limit"]).flags == ("--gpu-memory-utilization", "0.500")
 
 
 def test_every_repository_that_the_command_names_is_a_source(resolve, tmp_path):

@@ -18,6 +18,13 @@ class Mod:
     name: str  # As the recipe wrote it.
     folder: Path | None  # None if it was not found.
 
+    def mentions(self, text: str) -> bool:
+        """Say whether any of the mod's files holds this text. One that was not found may."""
+        if not self.folder:
+            return True
+        files = filter(Path.is_file, self.folder.rglob("*"))
+        return any(text.encode() in path.read_bytes() for path in files)
+
 
 def without_skipped(names: Sequence[str], skipped: Sequence[str]) -> list[str]:
     """Leave out the mods that --skip-mod names, in full or by their last part."""
@@ -39,10 +46,11 @@ def recipe_mod(workspace: Workspace, name: str, origin: RecipeOrigin) -> Mod:
     relative = re.sub(r"^@[^/]+/", "", name.replace("\\", "/"))
     if paths.escapes(relative) or not paths.parts_of(relative):
         raise BadInput(f"mod {name} lies outside the recipe's folder", "Name it like mods/NAME.")
-    # Many folders of the user's have a run.sh. Those that count as mods lie in a `mods` folder,
-    # or beside the recipe, unless the recipe is in the home directory.
-    beside = [root / relative for root in origin.roots[:1] if root != Path.home().resolve()]
-    folder = _first_mod([*beside, *_places(workspace, origin.roots, relative)])
+    # Many folders of the user's have a run.sh. Outside a `mods` folder, one counts as a mod only
+    # beside the recipe or in its git repository, and never if that is the home directory.
+    near = [*origin.roots[:1], *(root for root in origin.roots if (root / ".git").exists())]
+    anywhere = [root / relative for root in near if root != Path.home().resolve()]
+    folder = _first_mod([*anywhere, *_places(workspace, origin.roots, relative)])
     if not folder:
         roots = [collection.root for collection in open_collections(workspace)]
         folder = _first_mod(_places(workspace, roots, relative))

@@ -160,7 +160,9 @@ def _load_yaml(text: str) -> dict[str, Any]:
         raise BadInput("it starts with a Markdown fence", "Delete the lines that begin with ```.")
     try:
         document = yaml.load(text, _BoundedLoader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise BadInput("its values are nested too deeply", "Is it the right file?") from None
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}: " if mark else ""
         problem = getattr(error, "problem", None) or error
@@ -168,6 +170,8 @@ def _load_yaml(text: str) -> dict[str, Any]:
         raise BadInput(f"{where}{problem}", hint) from None
     if not isinstance(document, dict):
         raise BadInput("it is not a model recipe", "Expected YAML with `model` or `command`.")
+    if len(document) > MAX_LIST_ITEMS:
+        raise BadInput(f"it has over {MAX_LIST_ITEMS} fields", "Is it the right file?")
     return {setting_name(str(key)): value for key, value in document.items()}
 
 
@@ -213,8 +217,8 @@ def _as_json(value: object, place: str) -> str:
 def _node_range(fields: dict[str, Any]) -> tuple[int, int | None]:
     def count(key: str) -> int | None:
         text = _text(fields, key)
-        if text and not (text.isdecimal() and int(text)):
-            raise BadInput(f"`{key}` is {text!r}", "Give a whole number, 1 or more.")
+        if text and not re.fullmatch(r"0*[1-9][0-9]{0,4}", text):
+            raise BadInput(f"`{key}` is {text!r:.40}", "Give a whole number, 1 or more.")
         return int(text) if text else None
 
     def is_set(key: str) -> bool:

@@ -96,7 +96,9 @@ def locate_sources(
     """Return the sources, the model first, and the words with each relative path made absolute."""
     revision = vllm_flags.value_of(words, "--revision") or ""
     named = [ModelSource("model", model, revision), *named_by_flags(words)]
-    if len(named) > MAX_LIST_ITEMS:
+    # Any other flag, such as a chat template, may name a file of a snapshot.
+    snapshots = [match for word in words for match in _SNAPSHOT_PATH.finditer(word)]
+    if len(named) + len(snapshots) > MAX_LIST_ITEMS:
         raise BadInput(f"its command names over {MAX_LIST_ITEMS} models", "Is it the right file?")
     sources, words = [], list(words)
     for source in named:
@@ -105,8 +107,6 @@ def locate_sources(
         if located.name != source.name and source.role != "model":
             words = [_rename(word, source.name, located.name) for word in words]
         sources.append(located)
-    # Any other flag, such as a chat template, may name a file of a snapshot.
-    snapshots = [match for word in words for match in _SNAPSHOT_PATH.finditer(word)]
     sources += [_in_snapshot(ModelSource("config", match[0]), match) for match in snapshots]
     return list(dict.fromkeys(sources)), words
 

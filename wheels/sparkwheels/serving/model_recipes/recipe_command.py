@@ -28,6 +28,7 @@ COMMON_SETTINGS = (
     *("port", "host", "gpu_memory_utilization", "max_model_len", "served_model_name"),
 )
 MAX_NESTING = 10
+MAX_WORDS = 2000
 EXPANSION_LIMIT = 5 * MAX_CHARACTERS
 
 _PLACEHOLDER = r"\{(?P<key>[A-Za-z_][\w-]*)\}"
@@ -169,6 +170,8 @@ def render_command(
         words = [filled.pop("model")]
         for key, value in filled.items():
             words += as_flag(key, value)
+    if len(words) + len(env) > MAX_WORDS:
+        raise BadInput(f"it has over {MAX_WORDS:,} words and variables", "Is it the right file?")
     used = {*placeholders.used, *overrides}
     unused = [key for key in recipe.defaults if key not in used]
     return RecipeCommand([expansion.restore(word) for word in words], env, unused)

@@ -4,11 +4,14 @@ Each function appends to `notes` whatever it does differently from the recipe.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sparkwheels import profile as profiles
+from sparkwheels.core.device import GB10
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving import vllm_flags
+from sparkwheels.serving.model_recipes.find_mods import Mod
 from sparkwheels.serving.model_recipes.model_recipe import ModelRecipe
 from sparkwheels.util.errors import BadInput
 
@@ -85,6 +88,18 @@ def without_ray(recipe: ModelRecipe, words: list[str], notes: list[str]) -> list
     if flags or recipe.runtime == "vllm-ray":
         notes.append("the recipe's choice of Ray is left out: vLLM does not need it")
     return words
+
+
+def with_stock_memory_limit(words: list[str], mods: Sequence[Mod], notes: list[str]) -> list[str]:
+    """Turn a memory limit in GiB into vLLM's own flag, unless one of the mods adds that flag."""
+    gibibytes = vllm_flags.value_of(words, vllm_flags.MEMORY_GIB) or ""
+    if not re.fullmatch(r"\d{1,3}(\.\d+)?", gibibytes):
+        return words
+    if any(mod.mentions(vllm_flags.MEMORY_GIB) for mod in mods):
+        return words
+    share = f"{float(gibibytes) * (1 << 30) / GB10.memory:.3f}"
+    notes.append(f"without its mod, {vllm_flags.MEMORY_GIB} becomes a share of {share}")
+    return [*vllm_flags.without(words, vllm_flags.MEMORY_GIB), vllm_flags.MEMORY_SHARE, share]
 
 
 def for_one_node(recipe: ModelRecipe, notes: list[str]) -> ModelRecipe:

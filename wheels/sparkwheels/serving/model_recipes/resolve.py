@@ -80,7 +80,7 @@ def resolve_model(
     overrides = _parse_settings(settings)
     set_flags = [word for key, value in overrides.items() for word in as_flag(key, value)]
     recipe, origin = find_model(workspace, model.strip())
-    notes = [f"the recipe's `{key}` is not acted on" for key in recipe.unused_fields]
+    notes = [f"the recipe's `{key:.80}` is not acted on" for key in recipe.unused_fields]
     with about(origin.label):
         recipe_needs.require_vllm(recipe)
         needed = None if image else recipe_needs.choose_profile(workspace, recipe, profile, notes)
@@ -89,7 +89,8 @@ def resolve_model(
         if is_alone and "tensor_parallel" not in overrides:
             recipe = recipe_needs.for_one_node(recipe, notes)
         command = render_command(recipe, overrides, {"WORKSPACE_DIR": WORKSPACE_DIR})
-        notes += [f"the command does not use the default {key}" for key in command.unused_defaults]
+        if unused := ", ".join(command.unused_defaults):
+            notes.append(f"the command does not use the default {unused:.300}")
 
         served, words = _take_model(command.words, recipe)
         if served != origin.label:  # A directory that the user gave is served as it is.
@@ -118,10 +119,12 @@ def resolve_model(
                 "Read the recipe. If you trust it and its model, add --trust.",
             )
         count, words = recipe_needs.count_nodes(recipe, words, nodes, user_sets_size, notes)
-        words, memory_note = vllm_flags.limit_memory(words)
         vllm_flags.whole_number(words, "--port", vllm_flags.DEFAULT_PORT)
         all_mods = [find_mods.recipe_mod(workspace, name, origin) for name in mod_names]
     all_mods += [find_mods.users_mod(workspace, name) for name in mods]
+    if skip_mods:
+        words = recipe_needs.with_stock_memory_limit(words, all_mods, notes)
+    words, memory_note = vllm_flags.limit_memory(words)
     notes += [memory_note] if memory_note else []
     return ModelSpec(
         name=recipe.name,
