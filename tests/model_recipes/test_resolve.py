@@ -218,6 +218,12 @@ def test_every_repository_that_the_command_names_is_a_source(resolve, tmp_path):
     assert f'{{"name": "y", "path": "{tmp_path}/adapter"}}' in spec.flags
 
 
+def test_a_config_file_names_sources_too(resolve, tmp_path):
+    write(tmp_path / "serve.yaml", "revision: v1\nspeculative-config: {model: a/draft}")
+    spec = resolve("command: vllm serve a/b --config /c/serve.yaml", volumes=[f"{tmp_path}:/c"])
+    assert [(s.repository, s.revision) for s in spec.sources] == [("a/b", "v1"), ("a/draft", "")]
+
+
 @pytest.mark.parametrize("cache", ["/cache/huggingface", "/root/.cache/huggingface"])
 def test_a_path_in_a_containers_cache_is_a_model_at_its_revision(resolve, cache):
     snapshot = "/hub/models--acme--{}/snapshots/" + "a" * 40

@@ -55,7 +55,7 @@ class ModelRecipe:
 
 def parse_recipe(text: str, name: str) -> ModelRecipe:
     """Parse a recipe of either version. `name` is the file's name, without the suffix."""
-    fields = _load_yaml(text)
+    fields = load_yaml(text)
     version = _version(fields)
     if not (_text(fields, "model") or _text(fields, "command")):
         raise BadInput(
@@ -153,7 +153,8 @@ def _executor_volumes(fields: dict[str, Any]) -> tuple[str, ...]:
     return _volumes(executor)
 
 
-def _load_yaml(text: str) -> dict[str, Any]:
+def load_yaml(text: str) -> dict[str, Any]:
+    """Parse a table of settings within our limits, and normalise its keys."""
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"it is longer than {MAX_CHARACTERS:,} characters", "Is it the right file?")
     if text.lstrip().startswith("```"):

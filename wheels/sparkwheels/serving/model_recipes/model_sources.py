@@ -11,10 +11,11 @@ from typing import Any, Literal
 from sparkwheels.image.naming import WORKSPACE_DIR
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipes.model_recipe import MAX_LIST_ITEMS
+from sparkwheels.serving.model_recipes.model_recipe import MAX_LIST_ITEMS, load_yaml
 from sparkwheels.serving.model_recipes.origin import HUB_ID, RecipeOrigin
 from sparkwheels.serving.model_recipes.volumes import CACHE_MOUNTS, Volume
-from sparkwheels.util.errors import BadInput
+from sparkwheels.util import files
+from sparkwheels.util.errors import BadInput, about
 
 CONTAINER_HUB = "/root/.cache/huggingface/hub"
 _SNAPSHOT_PATH = re.compile(
@@ -94,8 +95,9 @@ def locate_sources(
     named_by_user: Collection[str],
 ) -> tuple[list[ModelSource], list[str]]:
     """Return the sources, the model first, and the words with each relative path made absolute."""
-    revision = vllm_flags.value_of(words, "--revision") or ""
-    named = [ModelSource("model", model, revision), *named_by_flags(words)]
+    with_config = [*_flags_in_config(words, volumes), *words]
+    revision = vllm_flags.value_of(with_config, "--revision") or ""
+    named = [ModelSource("model", model, revision), *named_by_flags(with_config)]
     # Any other flag, such as a chat template, may name a file of a snapshot.
     snapshots = [match for word in words for match in _SNAPSHOT_PATH.finditer(word)]
     if len(named) + len(snapshots) > MAX_LIST_ITEMS:
@@ -109,6 +111,24 @@ def locate_sources(
         sources.append(located)
     sources += [_in_snapshot(ModelSource("config", match[0]), match) for match in snapshots]
     return list(dict.fromkeys(sources)), words
+
+
+def _flags_in_config(words: Sequence[str], volumes: Sequence[Volume]) -> list[str]:
+    """Return the settings of a --config file as flags, if one of the volumes holds it."""
+    name = vllm_flags.value_of(words, vllm_flags.CONFIG_FILE) or ""
+    candidates = [volume.on_host(name) for volume in volumes]
+    path = next((path for path in candidates if path and os.path.isfile(path)), None)
+    if not path:
+        return []
+    with about(name):
+        settings = load_yaml(files.read_text(path))
+    flags = []
+    for key, given in settings.items():
+        values = given if isinstance(given, list) else [given]
+        flags.append(f"--{key}")
+        for value in values:
+            flags.append(value if isinstance(value, str) else json.dumps(value, default=str))
+    return flags
 
 
 def _locate(source: ModelSource, origin: RecipeOrigin, volumes: Sequence[Volume]) -> ModelSource:
