@@ -1,15 +1,12 @@
 """Start and stop this host's server: in the foreground, in the background, or for one run."""
 
-import fcntl
 import json
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -20,6 +17,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.index import address
 from sparkwheels.index.options import NO_UPSTREAM, Options, require_certificate
 from sparkwheels.util import console, files, process
+from sparkwheels.util.daemon import Daemon
 from sparkwheels.util.errors import BadInput, Failure
 
 FORMAT = 1
@@ -46,15 +44,7 @@ def last_server(home: Home) -> IndexProcess | None:
 
 
 def running(home: Home) -> IndexProcess | None:
-    """Return the running server. It holds a lock, so a stale or reused pid cannot mislead us."""
-    try:
-        with _lock_path(home).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return _read_record(_record_path(home))
-    except FileNotFoundError:
-        pass
-    return None
+    return _read_record(_record_path(home)) if _daemon(home).is_running() else None
 
 
 def token(home: Home) -> str:
@@ -81,9 +71,7 @@ def serve(home: Home, options: Options, reset: bool = False) -> NoReturn:
         lock = _take_server_lock(home)
         _write_record(home, replace(server, pid=os.getpid()))
     console.say(f"Serving {home.index} at {server.options.own_url}/")
-    for descriptor in (lock.fileno(), listener.fileno()):
-        os.set_inheritable(descriptor, True)
-    os.execve(sys.executable, _argv(listener), _environment(home, server))
+    _daemon(home).become(lock, _argv(listener), _environment(home, server), [listener.fileno()])
 
 
 def up(home: Home, options: Options, reset: bool = False) -> IndexProcess:
@@ -134,22 +122,26 @@ def with_last_restrictions(home: Home, options: Options) -> Options:
 
 def down(home: Home) -> IndexProcess | None:
     """Stop the running server, and return it."""
-    server = running(home)
-    if server is None:
-        return None
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError):
-            os.kill(server.pid, number)
-        if _wait_until(lambda: not running(home), STOP_SECONDS):
-            return server
-    raise Failure(f"the index (process {server.pid}) does not stop")
+    if server := running(home):
+        _daemon(home).stop(STOP_SECONDS, server.pid)
+    return server
 
 
 @contextmanager
 def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterator[IndexProcess]:
     """Yield a server on loopback that ends with this block, or when this process dies."""
     listener, server = _listen(home, Options(port=0, private=private), upstream, token(home))
-    child = _spawn(home, listener, server, lock=None)
+    with listener, _open_log(home) as log:
+        child = process.start(
+            [*_argv(listener), "--until-stdin-closes"],
+            env=_environment(home, server),
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
     try:
         _wait_for_start(home, server)
         yield replace(server, pid=child.pid)
@@ -185,8 +177,9 @@ def _health_status(server: IndexProcess, timeout: float) -> int | None:
 
 def _start(home: Home, options: Options, upstream: str | None, secret: str) -> IndexProcess:
     listener, server = _listen(home, options, upstream, secret)
-    with _take_server_lock(home) as lock:
-        child = _spawn(home, listener, server, lock)
+    argv, env = _argv(listener), _environment(home, server)
+    with listener, _take_server_lock(home) as lock, _open_log(home) as log:
+        child = _daemon(home).start(lock, argv, log, env=env, cwd="/", pass_fds=[listener.fileno()])
     server = replace(server, pid=child.pid, background=True)
     try:
         _write_record(home, server)
@@ -209,12 +202,10 @@ def _upstream(options: Options) -> str | None:
 
 
 def _take_server_lock(home: Home) -> IO[str]:
-    # The old pid must not be taken for the new one's, but a failed start must not lose the options.
+    # Move the old record aside: its pid is stale, but a failed start must not lose its options.
     with suppress(FileNotFoundError):
         _record_path(home).replace(_previous_record_path(home))
-    lock = _lock_path(home).open("a")
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    return lock
+    return _daemon(home).claim()
 
 
 def _listen(
@@ -236,28 +227,15 @@ def _listen(
     return listener, IndexProcess(bound, upstream, pid=0, background=False, token=secret)
 
 
-def _spawn(
-    home: Home, listener: socket.socket, server: IndexProcess, lock: IO[str] | None
-) -> "subprocess.Popen[bytes]":
-    """Start the server. Given the lock, it outlives us; otherwise it ends when its stdin closes."""
+def _open_log(home: Home) -> IO[bytes]:
     home.logs.mkdir(parents=True, exist_ok=True)
-    with listener, log_path(home).open("ab") as log:
-        return process.start(
-            [*_argv(listener), *([] if lock else ["--until-stdin-closes"])],
-            env=_environment(home, server),
-            cwd="/",
-            stdin=subprocess.DEVNULL if lock else subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[listener.fileno(), *([lock.fileno()] if lock else [])],
-            start_new_session=True,
-        )
+    return log_path(home).open("ab")
 
 
 def _wait_for_start(home: Home, server: IndexProcess) -> None:
     # An unhealthy server has started too, and index.verify needs it.
     if _health_status(server, START_SECONDS) is None:
-        last = log_path(home).read_text(errors="replace").strip().rpartition("\n")[2]
+        last = files.decode(log_path(home).read_bytes(), "replace").strip().rpartition("\n")[2]
         raise Failure(f"the index did not start: {last}", f"See {log_path(home)}.")
 
 
@@ -296,15 +274,6 @@ def _write_secret(path: Path, text: str) -> None:
         partial.write_text(text)
 
 
-def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
-
-
 def _record_path(home: Home) -> Path:
     return home.root / "run" / "index.json"
 
@@ -313,5 +282,5 @@ def _previous_record_path(home: Home) -> Path:
     return home.root / "run" / "index-previous.json"
 
 
-def _lock_path(home: Home) -> Path:
-    return home.root / "run" / "index-server.lock"
+def _daemon(home: Home) -> Daemon:
+    return Daemon(home.root / "run" / "index-server.lock")
