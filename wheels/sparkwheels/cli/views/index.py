@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from sparkindex import instructions
 from sparkindex.errors import Missing
 from sparkindex.settings import USER
-from sparkindex.state import Manifest, State, live, newest_first, standing
+from sparkindex.state import Manifest, State, gpu_sentence, live, newest_first, standing
 from sparkindex.store import Store
 from sparkwheels.cli.command import Outcome
 from sparkwheels.core.home import Home
@@ -17,7 +17,7 @@ from sparkwheels.core.release import METAPACKAGE, Release
 from sparkwheels.index import address, catalogue, daemon, hosts
 from sparkwheels.index.client import Index
 from sparkwheels.index.options import Options
-from sparkwheels.util import console, process
+from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 STATUS_SECONDS = 10
 ABSENT = "-"
+MAIN_WHEEL_COLUMNS = 20  # What the other columns leave of 80.
 
 
 def status(home: Home) -> Outcome:
@@ -105,13 +106,9 @@ def client_settings(home: Home, profile: str, release: Release | None) -> Outcom
 def dockerfile(home: Home, release: Release) -> Outcome:
     from sparkindex.dockerfile import render
 
-    options = hosts.options(home)
-    # An index that listens only on loopback can still serve a build on its own host.
-    url = hosts.public_url(home) if address.is_remote() or options.is_shared else options.own_url
-    if not address.is_remote() and not daemon.running(home):
-        start = process.quote(["sparkwheels", "index.up", *options.flags()])
-        console.warn(f"`docker build` needs the index: start it with `{start}`")
-    text = render(release.model_dump(mode="json"), url, hosts.is_private(home))
+    if hint := hosts.serving_hint(home):
+        console.warn(hint)
+    text = render(release.model_dump(mode="json"), hosts.public_url(home), hosts.is_private(home))
     return Outcome({"release": release.id, "dockerfile": text}, [text.rstrip("\n")])
 
 
@@ -135,6 +132,7 @@ def releases(home: Home, profile: str) -> Outcome:
                 "cpu": kept["cpu"],
                 "created": kept["created"],
                 "smoke": kept["smoke"]["depth"] if kept["smoke"] else None,
+                "gpus": kept.get("gpus", []),
                 "speeds": kept.get("speeds", {}),
                 "mirrored": kept["mirrored"],
                 "url": instructions.simple_url(root, profile, release),
@@ -144,20 +142,24 @@ def releases(home: Home, profile: str) -> Outcome:
             for kept in [state["releases"][release]]
         ]
     table = console.table(
-        ["release", "standing", "cpu", "staged (UTC)", "smoke", "mirrored", "wheels"],
+        ["release", "standing", "cpu", "staged (UTC)", "smoke", "main wheel"],
         [
             [
                 *(row[key] for key in ("id", "standing", "cpu")),
                 row["created"][:16].replace("T", " "),
                 row["smoke"] or ABSENT,
-                "yes" if row["mirrored"] else "no",
-                ", ".join(f"{name} {v.partition('+')[0]}" for name, v in row["wheels"].items())
-                or "unknown: its manifest is damaged",
+                _main_wheel(row["wheels"]),
             ]
             for row in rows
         ],
     )
     text: list[RenderableType] = [table if rows else f"Profile {profile} has no releases yet."]
+    notes = [
+        f"{release}: {note}"
+        for release in newest_first(state)
+        for note in _release_notes(state, release)
+    ]
+    text += ["", *notes] if notes else []
     speeds = [
         [row["id"], model, f"{speed['prefill']:,.0f}", f"{speed['decode']:,.1f}"]
         for row in rows
@@ -169,6 +171,22 @@ def releases(home: Home, profile: str) -> Outcome:
     return Outcome({"profile": profile, "releases": rows}, text)
 
 
+def _main_wheel(versions: dict[str, str]) -> str:
+    """Name a release by its first wheel. --json and --compare show the rest."""
+    for name, version in versions.items():
+        words = f"{name} {version.partition('+')[0]}"
+        return words if len(words) <= MAIN_WHEEL_COLUMNS else f"{words[: MAIN_WHEEL_COLUMNS - 1]}…"
+    return "damaged manifest"
+
+
+def _release_notes(state: State, release: str) -> Iterator[str]:
+    kept = state["releases"][release]
+    if kept.get("gpus") or standing(state, release) == "promoted":
+        yield gpu_sentence(kept)
+    if kept["mirrored"]:
+        yield "Its dependencies are mirrored."
+
+
 def _wheel_versions(index: Store | Index, profile: str, release: str) -> dict[str, str]:
     try:
         wheels = index.manifest(profile, release)["wheels"]
@@ -178,9 +196,9 @@ def _wheel_versions(index: Store | Index, profile: str, release: str) -> dict[st
 
 
 def verification(result: "Verification", dry_run: bool) -> Outcome:
-    rows = [
-        [verdict, each["profile"], each["release"] or ABSENT, each["name"]]
-        for verdict, found in (("repaired", result.repaired), ("damaged", result.remaining))
+    lines = [
+        f"{verdict} in {each['profile']} {each['release'] or ''}".strip() + f":\n  {each['name']}"
+        for verdict, found in (("Repaired", result.repaired), ("Damaged", result.remaining))
         for each in found
     ]
     summary = f"Hashed {result.checked} files. "
@@ -193,9 +211,8 @@ def verification(result: "Verification", dry_run: bool) -> Outcome:
             "This host has no good copy of what is still damaged. Run index.verify on the host "
             "that built it, build it again with wheels.all, or upload it again with twine."
         )
-    table = [console.table(["", "profile", "release", "file"], rows)] if rows else []
     data = {"checked": result.checked, "repaired": result.repaired, "damaged": result.remaining}
-    return Outcome(data, [*table, summary], ok=not result.remaining)
+    return Outcome(data, [*lines, summary], ok=not result.remaining)
 
 
 def comparison(old: Release, new: Release) -> Outcome:
@@ -205,9 +222,18 @@ def comparison(old: Release, new: Release) -> Outcome:
         for what in before | after
         if before.get(what) != after.get(what)
     ]
-    rows = [[value or ABSENT for value in change.values()] for change in changes]
-    text = console.table(["", old.id, new.id], rows) if changes else "They do not differ."
+    lines = [f"From release {old.id} to {new.id}:", *(_change_line(*c.values()) for c in changes)]
+    text = "\n".join(lines) if changes else "They do not differ."
     return Outcome({"from": old.id, "to": new.id, "changes": changes}, [text])
+
+
+def _change_line(what: str | None, before: str | None, after: str | None) -> str:
+    line = f"  {what}: {before or 'none'} -> {after or 'none'}"
+    return (
+        line
+        if len(line) <= 80
+        else f"  {what}:\n       {before or 'none'}\n    -> {after or 'none'}"
+    )
 
 
 def _comparable_fields(release: Release) -> Iterator[tuple[str, str]]:
