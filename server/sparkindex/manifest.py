@@ -9,8 +9,9 @@ from packaging.version import Version
 from sparkindex import names
 from sparkindex.distribution import require_identity
 from sparkindex.errors import Refused
+from sparkindex.instructions import exact_requirement
 from sparkindex.pythons import marker_for, require_one_for_each_python
-from sparkindex.state import FileRecord, Manifest, all_wheels
+from sparkindex.state import Manifest, all_wheels
 
 FORMAT = 1
 
@@ -72,8 +73,9 @@ def pins(manifest: Manifest) -> list[tuple[str, list[str]]]:
     ]
 
 
-def requirements_txt(manifest: Manifest, metapackage: FileRecord) -> str:
-    stack = (f"{names.METAPACKAGE}=={metapackage['version']}", [metapackage["sha256"]])
+def requirements_txt(manifest: Manifest, metapackage: str, metapackage_sha256: str) -> str:
+    """Return every requirement with its hashes, given the metapackage's file name and hash."""
+    stack = (exact_requirement(metapackage), [metapackage_sha256])
     lines = (
         " \\\n    ".join([requirement, *(f"--hash=sha256:{sha256}" for sha256 in hashes)])
         for requirement, hashes in (stack, *pins(manifest))
@@ -91,7 +93,7 @@ def constraints_txt(releases: Mapping[str, Manifest | None]) -> str:
     for metapackage, manifest in sorted(releases.items()):
         cpu = metapackage.removesuffix(".whl").rpartition("-linux_")[2]
         on_cpu = f'platform_machine == "{cpu}"'
-        lines.append(f"{names.METAPACKAGE}=={names.parse_filename(metapackage)[1]} ; {on_cpu}")
+        lines.append(f"{exact_requirement(metapackage)} ; {on_cpu}")
         for pin in locked_dependencies(manifest) if manifest else []:
             marker = f"({pin['marker']}) and {on_cpu}" if pin.get("marker") else on_cpu
             lines.append(_requirement(pin | {"marker": marker}, "==="))

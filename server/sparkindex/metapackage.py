@@ -17,6 +17,15 @@ from sparkindex.store import Store
 
 def publish(store: Store, manifest: Manifest, serial: int) -> str:
     """Store the metapackage that has this serial number, and return its file name."""
+    filename, data = build(manifest, serial)
+    with store.incoming() as incoming:
+        incoming.write(data)
+        add_distribution(store, filename, incoming)
+    return filename
+
+
+def build(manifest: Manifest, serial: int) -> tuple[str, bytes]:
+    """Return the file name and the bytes of the metapackage that has this serial number."""
     filename = names.metapackage_filename(manifest, serial)
     _, version, _, (tag,) = parse_wheel_filename(filename)
     stem = filename.removesuffix(f"-{tag}.whl")
@@ -35,10 +44,7 @@ def publish(store: Store, manifest: Manifest, serial: int) -> str:
     }
     record = f"{stem}.dist-info/RECORD"
     members[record] = "".join(map(_record_line, members, members.values())) + f"{record},,\n"
-    with store.incoming() as incoming:
-        incoming.write(_zip(members))
-        add_distribution(store, filename, incoming)
-    return filename
+    return filename, _zip(members)
 
 
 def _record_line(path: str, text: str) -> str:

@@ -41,7 +41,7 @@ class Pages:
     def status_page(self, profile: str | None = None) -> object:
         if profile:
             listing.current(self._store, profile, None)  # Refuses an unknown profile.
-        html = status_page.render(self._store, _index_url(), profile)
+        html = status_page.render(status_page.StoreSite(self._store, _index_url()), profile)
         return responses.page(html, simple.PLAIN_HTML)
 
     def projects(self, profile: str, release: str | None = None) -> object:
@@ -78,7 +78,8 @@ class Pages:
 
     def requirements(self, profile: str, release: str) -> object:
         manifest = self._store.manifest(profile, release)
-        text = requirements_txt(manifest, self._metapackage(profile, release))
+        stack = self._metapackage(profile, release)
+        text = requirements_txt(manifest, stack["filename"], stack["sha256"])
         return responses.page(text, responses.TEXT)
 
     def constraints(self, profile: str, release: str | None = None) -> object:
@@ -118,7 +119,7 @@ class Pages:
 
     def _check_profile(self, profile: str) -> int:
         """Make a profile's pages, and return how many files its live releases have lost."""
-        status_page.render(self._store, "http://localhost", profile)
+        status_page.render(status_page.StoreSite(self._store, "http://localhost"), profile)
         shown = listing.current(self._store, profile, None)
         for project in shown.projects():
             shown.files(project)

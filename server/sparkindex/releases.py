@@ -23,6 +23,7 @@ from sparkindex.state import (
     State,
     all_wheels,
     live,
+    next_serial,
     now,
     rollback_order,
     standing,
@@ -205,9 +206,7 @@ def _make_live(
     manifest = store.manifest(profile, release)
     _require_stored(store, _hashes(manifest))
     _require_pins_visible(store, state, profile, release, state["loose"])
-    # Versions must rise: the clock covers a restored backup, and the history covers a wrong clock.
-    clock = int(time.strftime("%Y%m%d%H%M%S", time.gmtime()))
-    serial = max([clock, *(entry["serial"] + 1 for entry in state["history"])])
+    serial = next_serial(entry["serial"] for entry in state["history"])
     promotion = Promotion(
         action=action,
         release=release,

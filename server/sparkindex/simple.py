@@ -4,6 +4,7 @@ import json
 import re
 from html import escape
 from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import quote
 
 from sparkindex.errors import Refused
@@ -23,6 +24,17 @@ _CONTENT_TYPES = {
     "text/*": PLAIN_HTML,
     "*/*": PLAIN_HTML,
 }
+
+
+class PageEntry(NamedTuple):
+    """One file on a project's HTML page."""
+
+    filename: str
+    url: str
+    sha256: str
+    requires_python: str | None = None
+    metadata_sha256: str | None = None
+    yanked: str | None = None  # The reason, which may be empty.
 
 
 def negotiate(accept: str) -> str:
@@ -57,8 +69,18 @@ def project_page(
             versions=list(dict.fromkeys(file["version"] for file in files)),
             files=[_as_json(file, url, yanked.get(file["filename"])) for file, url in entries],
         )
-    anchors = [_as_html(file, url, yanked.get(file["filename"])) for file, url in entries]
-    return _html(f"Links for {project}", anchors)
+    return html_project_page(
+        project, [_entry(file, url, yanked.get(file["filename"])) for file, url in entries]
+    )
+
+
+def html_project_page(project: str, entries: list[PageEntry]) -> str:
+    return _html(f"Links for {project}", list(map(_as_html, entries)))
+
+
+def _entry(file: FileRecord, url: str, yanked: str | None) -> PageEntry:
+    python, metadata = file["requires_python"], file["metadata_sha256"]
+    return PageEntry(file["filename"], url, file["sha256"], python, metadata, yanked)
 
 
 def _as_json(file: FileRecord, url: str, yanked: str | None) -> dict[str, object]:
@@ -75,16 +97,16 @@ def _as_json(file: FileRecord, url: str, yanked: str | None) -> dict[str, object
     }
 
 
-def _as_html(file: FileRecord, url: str, yanked: str | None) -> str:
-    metadata = file["metadata_sha256"] and f"sha256={file['metadata_sha256']}"
+def _as_html(entry: PageEntry) -> str:
+    metadata = entry.metadata_sha256 and f"sha256={entry.metadata_sha256}"
     attributes = {
-        "href": f"{url}#sha256={file['sha256']}",
-        "data-requires-python": file["requires_python"],
+        "href": f"{entry.url}#sha256={entry.sha256}",
+        "data-requires-python": entry.requires_python,
         "data-core-metadata": metadata,
         "data-dist-info-metadata": metadata,
-        "data-yanked": yanked,
+        "data-yanked": entry.yanked,
     }
-    return _anchor(file["filename"], attributes)
+    return _anchor(entry.filename, attributes)
 
 
 def _anchor(text: str, attributes: dict[str, str | None]) -> str:

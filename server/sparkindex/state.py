@@ -1,5 +1,6 @@
 """The JSON documents in the store. Only `State` ever changes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NotRequired, TypedDict
@@ -37,6 +38,8 @@ class Speed:
     prefill: float
     decode: float
     conditions: str  # A hash of the flags, nodes, GPUs and drivers. Compare only like with like.
+    first_token: float = 0  # Seconds. It is 0 if it was not measured, like `concurrent`.
+    concurrent: float = 0  # Of several clients together.
 
 
 class GpuRun(TypedDict):
@@ -85,6 +88,15 @@ def empty_state() -> State:
 
 def now() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def next_serial(earlier: Iterable[int]) -> int:
+    """Return the version of the next metapackage, which must be higher than all before it.
+
+    The clock covers a restored backup, and the earlier versions cover a wrong clock.
+    """
+    clock = int(f"{datetime.now(UTC):%Y%m%d%H%M%S}")
+    return max([clock, *(serial + 1 for serial in earlier)])
 
 
 def live(state: State) -> dict[str, Promotion]:

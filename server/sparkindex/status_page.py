@@ -1,5 +1,7 @@
 """The HTML page that shows the releases. The templates escape every value."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -8,21 +10,77 @@ from pypiserver.bottle_wrapper import SimpleTemplate
 
 from sparkindex import damage, instructions
 from sparkindex.pythons import pythons
-from sparkindex.state import Manifest, State, gpu_sentence, newest_first, standing
+from sparkindex.state import FileRecord, Manifest, State, gpu_sentence, newest_first, standing
 from sparkindex.store import Store
 
 BASE_WORDS = {"bootstrap": "a bootstrapped Debian 13", "host": "the host's own system"}
+# Stands for an export's address, which only the reader's browser knows.
+UNKNOWN_URL = "https://THIS-EXPORT"
 
 
-def render(store: Store, url: str, profile: str | None) -> str:
+class Site(ABC):
+    """What the page shows: a running index's store, or an export."""
+
+    url: str
+    key = ""  # The public key, if it is an export.
+
+    @abstractmethod
+    def profiles(self) -> list[str]: ...
+
+    @abstractmethod
+    def state(self, profile: str) -> State: ...
+
+    @abstractmethod
+    def manifest(self, profile: str, release: str) -> Manifest | None: ...
+
+    @abstractmethod
+    def file_url(self, root: str, sha256: str, filename: str) -> str:
+        """Return a wheel's link. `root` leads from the page to the top of the site."""
+
+    def uploads(self, state: State) -> list[FileRecord]:
+        return []
+
+    def damaged(self, state: State, profile: str, release: str) -> list[str]:
+        return []
+
+    def more_links(self, profile: str, release: str) -> Mapping[str, str]:
+        """Return further files in a release's folder, by their labels."""
+        return {}
+
+
+class StoreSite(Site):
+    def __init__(self, store: Store, url: str) -> None:
+        self._store, self.url = store, url
+
+    def profiles(self) -> list[str]:
+        return self._store.profiles()
+
+    def state(self, profile: str) -> State:
+        return self._store.state(profile)
+
+    def manifest(self, profile: str, release: str) -> Manifest | None:
+        return self._store.readable_manifest(profile, release)
+
+    def file_url(self, root: str, sha256: str, filename: str) -> str:
+        return f"{root}-/files/{sha256}/{filename}"
+
+    def uploads(self, state: State) -> list[FileRecord]:
+        return [record for record in map(self._store.record, state["loose"]) if record]
+
+    def damaged(self, state: State, profile: str, release: str) -> list[str]:
+        return [each["name"] for each in damage.in_release(self._store, state, profile, release)]
+
+
+def render(site: Site, profile: str | None) -> str:
     """Render one profile with all its releases, or else every profile with its promoted ones."""
     sections = [
-        _section(store, url, name, promoted_only=profile is None)
-        for name in ([profile] if profile else store.profiles())
+        _section(site, name, promoted_only=profile is None)
+        for name in ([profile] if profile else site.profiles())
     ]
     return _render(
         "status_page.html",
         profiles=[section for section in sections if profile or not section["empty"]],
+        site=site,
         title=profile,
         root="../" if profile else "./",
     )
@@ -40,8 +98,8 @@ def driver_sentence(manifest: Manifest) -> str:
     )
 
 
-def _section(store: Store, url: str, profile: str, promoted_only: bool) -> dict[str, Any]:
-    state = store.state(profile)
+def _section(site: Site, profile: str, promoted_only: bool) -> dict[str, Any]:
+    state = site.state(profile)
     promoted = [name for name in newest_first(state) if standing(state, name) == "promoted"]
     others = [name for name in newest_first(state) if name not in promoted]
     root = "./" if promoted_only else "../"
@@ -50,29 +108,28 @@ def _section(store: Store, url: str, profile: str, promoted_only: bool) -> dict[
         "empty": not state["releases"] and not state["loose"],
         "promoted": promoted,
         "releases": [
-            _release(store, state, url, root, profile, release)
+            _release(site, state, root, profile, release)
             for release in (promoted if promoted_only else [*promoted, *others])
         ],
         "hidden": len(others) if promoted_only else 0,
-        "loose": [record for record in map(store.record, state["loose"]) if record],
+        "loose": site.uploads(state),
         "yanked": state["yanked"],
     }
 
 
-def _release(
-    store: Store, state: State, url: str, root: str, profile: str, release: str
-) -> dict[str, Any]:
+def _release(site: Site, state: State, root: str, profile: str, release: str) -> dict[str, Any]:
     """Return a release's heading, and its details as HTML if its manifest can be shown."""
     kept, is_live = state["releases"][release], standing(state, release) == "promoted"
     details = None
-    if manifest := store.readable_manifest(profile, release):
-        follow = instructions.simple_url(url, profile)
-        stay = instructions.simple_url(url, profile, release)
+    if manifest := site.manifest(profile, release):
+        follow = instructions.simple_url(site.url, profile)
+        stay = instructions.simple_url(site.url, profile, release)
         exact = instructions.exact_requirement(kept["metapackage"])
         try:
             details = _render(
                 "status_release.html",
                 manifest=manifest,
+                site=site,
                 kept=kept,
                 yanked=state["yanked"],
                 root=root,
@@ -92,9 +149,7 @@ def _release(
         "id": release,
         "standing": standing(state, release),
         "details": details,
-        "damaged": [each["name"] for each in damage.in_release(store, state, profile, release)]
-        if is_live
-        else [],
+        "damaged": site.damaged(state, profile, release) if is_live else [],
     }
 
 

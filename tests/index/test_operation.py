@@ -83,7 +83,7 @@ def test_a_restart_keeps_restrictions_until_it_is_told_to_reset(home, stops):
 
 def test_a_temporary_server_dies_with_its_owner():
     script = (
-        "from sparkwheels import home, index\n"
+        "from sparkwheels import index; from sparkwheels.core import home\n"
         "with index.connect(home.Home.find()) as i: print(i.url, flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -14,7 +14,13 @@ def test_speeds_are_kept_and_shown(index, name, tmp_path):
     index.record_speed(release, "<otter>", Speed(1.0, 1.0, "earlier"))
     index.record_speed(release, "<otter>", Speed(2400.0, 31.25, "here"))
     assert index.state(name)["releases"][release.id]["speeds"] == {
-        "<otter>": {"prefill": 2400.0, "decode": 31.25, "conditions": "here"}
+        "<otter>": {
+            "prefill": 2400.0,
+            "decode": 31.25,
+            "conditions": "here",
+            "first_token": 0,
+            "concurrent": 0,
+        }
     }
     page = get(index, f"{name}/").text
     assert "&lt;otter&gt;</code> at 31.2 tokens a second, and read its prompt at 2,400" in page

@@ -216,7 +216,7 @@ class Index:
 
         from sparkwheels.sources.access import Access
         from sparkwheels.sources.downloads import WrongHash, complete_download
-        from sparkwheels.sources.web import Web
+        from sparkwheels.sources.web import TooLarge, Web
 
         login = f"://{USER}:{quote(self._token, safe='')}@" if self._token else "://"
         web = Web(Access(credentials=[self.url.replace("://", login, 1)]))
@@ -225,10 +225,12 @@ class Index:
         destination.parent.mkdir(parents=True, exist_ok=True)
         lock = unfinished.with_suffix(".lock")
         with FileLock(lock), console.progress(f"Fetching {found.filename}", "bytes") as report:
-            fetch = partial(web.download, url, advance=lambda done: report(done, found.size))
+            fetch = partial(
+                web.download, url, advance=lambda done: report(done, found.size), limit=found.size
+            )
             try:
                 complete_download(unfinished, found.sha256, fetch)
-            except (WrongHash, Gone) as error:
+            except (WrongHash, TooLarge, Gone) as error:
                 with suppress(Failure):  # A token that can only read may not ask for this.
                     self._call("POST", route)
                 fault = "is gone" if isinstance(error, Gone) else "does not have its sha256"
