@@ -16,7 +16,7 @@ from sparkwheels.image import jit_keys, naming
 from sparkwheels.serving.check.dry_run.answer import Answer, Module, Remark
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.models import learn, lock_models
-from sparkwheels.workflows.pins.locking import current_lock
+from sparkwheels.workflows.pins.locking import current_lock, save_lock
 from sparkwheels.workflows.project import Project
 from workspace import started
 
@@ -59,7 +59,12 @@ def asked(monkeypatch):
 
 
 def updated(project, locked=False):
-    return lock_models.update(project, current_lock(project), dict, locked=locked)
+    lock = current_lock(project)
+    if models := lock_models.find_unlocked(project, lock, locked=locked):
+        assert CACHE not in models.needs
+        lock = models.add_to(project, lock, [])
+        save_lock(project, lock)
+    return lock
 
 
 def targets(project, lock):
@@ -73,7 +78,6 @@ def test_a_models_modules_change_only_the_jit_cache(open_project, asked):
     after = targets(project, updated(project))
     assert [name for name in after if after[name].key != before[name].key] == [CACHE]
     assert "for__fp8" in after[CACHE].recipe.wanted()
-    assert CACHE not in lock_models.components_to_ask(project)
 
     plain = open_project()
     assert targets(plain, current_lock(plain))[CACHE].key == before[CACHE].key

@@ -1,12 +1,13 @@
-"""The whole flow: lock, plan, build, audit, stage, smoke, promote."""
+"""The whole flow, from a profile to a promoted release. `run` lists its steps in order."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sparkwheels import index
 from sparkwheels.builder import store
@@ -24,8 +25,13 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
 from sparkwheels.workflows.building.alternatives import naming_alternatives
 from sparkwheels.workflows.building.promotion import Promoter
-from sparkwheels.workflows.pins.locking import current_lock, reread_metadata, save_base
+from sparkwheels.workflows.pins.locking import current_lock, reread_metadata, save_changes
 from sparkwheels.workflows.project import Project
+
+# Modules that only a build needs are imported where they are used, so that a run with nothing to
+# do stays quick.
+if TYPE_CHECKING:
+    from sparkwheels.workflows.models.lock_models import UnlockedModels
 
 Builder = Callable[[Project, Sequence[Target], Mapping[str, Result], Budget], dict[str, Result]]
 
@@ -49,51 +55,267 @@ class BuildOutcome:
     lock: Lock | None = None  # What the release was built from.
 
 
-@dataclass(frozen=True)
-class _WheelSet:
-    """The wheels that a lock asks for, and those of them that exist, by component."""
-
-    lock: Lock
-    targets: Mapping[str, Target]
-    results: Mapping[str, Result]
-
-
 def run(project: Project, request: BuildRequest) -> BuildOutcome:
     """Take a profile from its lock to a promoted release, doing only what is not done yet."""
-    seconds: dict[str, float] = {}
+    steps = (
+        _resolve_lock,
+        _find_wheels,
+        _stop_if_nothing_to_do,
+        _discard_damaged_wheels,
+        _freeze_sources,
+        _check_cost,
+        _download,
+        _repack_for_other_pythons,
+        _ask_models,  # The first step that may compile. Nothing is downloaded after a compile.
+        _compile,
+        _audit_and_stage,
+        _prove,
+        _promote,
+    )
     promoter = Promoter(project.home, wanted=request.promote and not project.one_off)
-    pin_base = not (project.workspace.lock_to_read(project.name) or request.locked)
-    with project.home.in_use():
-        with naming_alternatives(project):
-            with _timed(seconds, "lock"):
-                lock = current_lock(project, locked=request.locked)
-            console.say(f"Engine: {project.engine.name} ({project.engine.toolchain.system})")
-            if project.profile.models:
-                with _timed(seconds, "models"):
-                    lock = _lock_models(project, lock, request)
-            with _timed(seconds, "build"):
-                wheels = _get_wheels(project, lock, request, pin_base=pin_base)
-        if len(wheels.results) < len(wheels.targets):
-            return BuildOutcome(wheels.results, seconds=seconds)
+    with project.home.in_use(), ExitStack() as cleanup, naming_alternatives(project):
+        saved = project.stored_lock()
+        has_lock_file = bool(project.workspace.lock_to_read(project.name))
+        build = _Build(project, request, promoter, cleanup, saved, has_lock_file)
+        for step in steps:
+            step(build)
+            if build.lock is not saved and not request.locked:
+                save_changes(project, saved, build.lock)  # No step writes the lock itself.
+                saved = build.lock
+            if build.is_finished:
+                break
+    return BuildOutcome(build.results, build.release, build.promoted, build.seconds, build.lock)
 
-        everything = _with_other_pythons(project, wheels, request.budget)
-        live = _already_live(project, everything)
-        if live and _is_intact_on_index(project, live):
-            promoter.confirm(live)
-            return BuildOutcome(wheels.results, live, promoted=True, lock=wheels.lock)
-        if _verified(project, everything, everything.results) != everything.results:
-            wheels = _get_wheels(project, wheels.lock, replace(request, only=()))
-            everything = _with_other_pythons(project, wheels, request.budget)
 
-        with _connecting(project) as get_client:
-            with _timed(seconds, "audit and stage"):
-                release, staged = _stage(project, get_client, everything)
-            if not index.smoke_depth(project.home, project.name, release.id):
-                with _timed(seconds, "smoke"):
-                    _smoke(project, get_client(), release)
-        promoted = promoter.promote(release) or bool(live and live.id == release.id)
-        results = {name: staged[name] for name in wheels.targets}
-        return BuildOutcome(results, release, promoted, seconds, wheels.lock)
+@dataclass
+class _Build:
+    """What the steps of one run have found and made so far."""
+
+    project: Project
+    request: BuildRequest
+    promoter: Promoter
+    cleanup: ExitStack  # Closed when the run ends.
+    lock: Lock
+    had_lock_file: bool
+    models: "UnlockedModels | None" = None  # Those whose kernels the lock does not list yet.
+    targets: dict[str, Target] = field(default_factory=dict)  # By component, like `results`.
+    results: dict[str, Result] = field(default_factory=dict)
+    other_targets: dict[str, Target] = field(default_factory=dict)  # For other Pythons, by key.
+    other_results: dict[str, Result] = field(default_factory=dict)
+    client: index.Index | None = None
+    release: Release | None = None
+    promoted: bool = False
+    is_finished: bool = False
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def missing(self) -> list[Target]:
+        """Return the targets that this run has yet to build."""
+        asked = [*(self.request.only or self.targets), *(self.models.needs if self.models else ())]
+        wanted = {name for last in asked for name in self.project.profile.closure(last)}
+        return [t for name, t in self.targets.items() if name in wanted - self.results.keys()]
+
+    def makes_a_release(self) -> bool:
+        return len(self.results) + len(self.missing()) == len(self.targets)
+
+    def smoke_dependencies(self) -> list[PackageFile]:
+        pins = self.lock.runtime.packages if self.models or self.makes_a_release() else ()
+        return environments.wheels_for(self.project.host, pins)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - start
+
+
+def _resolve_lock(build: _Build) -> None:
+    project, locked = build.project, build.request.locked
+    with build.timed("lock"):
+        build.lock = current_lock(project, locked=locked, save=False)
+    console.say(f"Engine: {project.engine.name} ({project.engine.toolchain.system})")
+    if project.profile.models:
+        from sparkwheels.workflows.models import lock_models
+
+        with build.timed("models"):
+            build.models = lock_models.find_unlocked(project, build.lock, locked=locked)
+
+
+def _find_wheels(build: _Build) -> None:
+    """Compute every wheel's key, and look for the wheel on this host and on the index."""
+    project, lock = build.project, build.lock
+    with build.timed("build"):
+        build.targets = plan(project.loaded, project.host, lock)
+        # A jit-cache's key is not final until the lock lists every model's kernels.
+        settled = build.models.needs if build.models else build.targets
+        found = {n: r for n, r in build.results.items() if r.wheel.key == build.targets[n].key}
+        unknown = [build.targets[name] for name in settled if name not in found]
+        build.results = found | find_or_fetch(project.home, unknown, project.cpu)
+
+        others = plan_other_pythons(project.loaded, project.host, lock)
+        build.other_targets = {target.key: target for target in others}
+        build.other_results = {
+            target.key: result
+            for target in others
+            for result in find_or_fetch(project.home, [target], project.cpu).values()
+        }
+
+
+def _stop_if_nothing_to_do(build: _Build) -> None:
+    """End the run if the wheels that were found are the live release, intact on the index."""
+    project = build.project
+    if build.models or build.missing():
+        return
+    if not build.makes_a_release():
+        build.is_finished = True
+        return
+    if build.other_targets.keys() - build.other_results.keys() and not project.offline:
+        return
+    live = index.promoted(project.home, project.name, project.cpu)
+    found = describe(project.loaded, project.host, build.lock, build.results | build.other_results)
+    if not live or live.id != found.id:
+        return
+    if damaged := index.damaged_files(project.home, live):
+        console.warn(f"missing or damaged on the index, and to be replaced: {', '.join(damaged)}")
+        return
+    build.promoter.confirm(live)
+    build.release, build.promoted, build.seconds, build.is_finished = live, True, {}, True
+
+
+def _discard_damaged_wheels(build: _Build) -> None:
+    """Hash the stored wheels before using them. `_find_wheels` trusts their sizes and times."""
+    targets, results = build.targets | build.other_targets, build.results | build.other_results
+
+    def is_intact(name: str) -> bool:
+        is_new = results[name].action != "cached"
+        return is_new or bool(store.find(build.project.home, targets[name], verify=True))
+
+    with ThreadPoolExecutor() as pool:
+        intact = dict(zip(results, pool.map(is_intact, results), strict=True))
+    if not all(intact.values()):
+        build.results = {name: result for name, result in build.results.items() if intact[name]}
+        _find_wheels(build)  # The index may have a good copy.
+
+
+def _freeze_sources(build: _Build) -> None:
+    """Copy each local source, so that its metadata, key and wheel come from one version of it."""
+    project, missing = build.project, [target.component for target in build.missing()]
+    if not missing:
+        return
+    paths = [Path(recipe.path) for recipe in project.profile.components.values() if recipe.path]
+    for path in paths:
+        build.cleanup.enter_context(project.vault.local.snapshot(path))
+    if not build.request.locked:
+        build.lock = reread_metadata(project, build.lock, missing, save=False)
+    elif paths:
+        build.lock = current_lock(project, locked=True)
+    _find_wheels(build)
+
+
+def _check_cost(build: _Build) -> None:
+    project, request, missing = build.project, build.request, build.missing()
+    if not missing:
+        return
+    from sparkwheels.builder.estimate import estimate
+    from sparkwheels.workflows.building import preflight
+
+    dependencies = build.smoke_dependencies()
+    cost = estimate(project.loaded, project.host, missing, request.budget, dependencies)
+    if not request.ignore_disk:
+        preflight.require_disk(project.home, cost)
+    if request.builder is None:
+        preflight.announce(cost)
+
+
+def _download(build: _Build) -> None:
+    """Fetch now what is needed after a compile, when a network failure would cost hours."""
+    project = build.project
+    if not build.missing():
+        return
+    with build.timed("build"):
+        project.vault.fetch_all(build.smoke_dependencies())
+        if build.models:  # A builder fetches only the sources of what it is about to compile.
+            owners = {s: target.component for target in build.missing() for s in target.sources()}
+            project.vault.fetch_all(owners, owners)
+    # Stop the index from sending installers upstream for the packages that are being built.
+    index.claim(project.home, project.name, [t.locked.name for t in build.targets.values()])
+    image = project.profile.base.image
+    if not build.had_lock_file and project.engine.base == image and "@" not in image:
+        # A new lock records the digest of the very image that this build runs on.
+        pinned = base_image.pinned_reference(project.engine.name, project.cpu, image)
+        bases = build.lock.base | ({project.cpu: {image: pinned}} if pinned else {})
+        build.lock = build.lock.model_copy(update={"base": bases})
+
+
+def _repack_for_other_pythons(build: _Build) -> None:
+    """Repack those of upstream's wheels that hosts with another Python need. None is essential."""
+    if not build.makes_a_release():
+        return
+    for key, target in build.other_targets.items():
+        try:
+            if key not in build.other_results:
+                built = build_here(build.project, [target], {}, build.request.budget)
+                build.other_results[key] = built[target.component]
+        except Unreachable as failure:
+            console.warn(f"the release will not install on every Python: {failure.message}")
+
+
+def _ask_models(build: _Build) -> None:
+    """Build vLLM ahead of the jit-cache, and ask it which kernels the new models load."""
+    if not (models := build.models):
+        return
+    with build.timed("models"):
+        _build_wheels(build, [t for t in build.missing() if t.component in models.needs])
+        wheels = [build.results[name].path for name in models.needs]
+        build.lock, build.models = models.add_to(build.project, build.lock, wheels), None
+    _find_wheels(build)
+
+
+def _compile(build: _Build) -> None:
+    with build.timed("build"):
+        _build_wheels(build, build.missing())
+    build.results = {name: build.results[name] for name in build.targets if name in build.results}
+    build.is_finished = not build.makes_a_release()
+
+
+def _audit_and_stage(build: _Build) -> None:
+    project = build.project
+    # Connect in the background, so that a temporary index starts during the audit.
+    connection = index.connect(project.home, project.vault.upstream)
+    pool = build.cleanup.enter_context(ThreadPoolExecutor(1))
+    get_client = pool.submit(build.cleanup.enter_context, connection).result
+    targets, results = build.targets | build.other_targets, build.results | build.other_results
+    with build.timed("audit and stage"):
+        build.release, staged = stage(
+            project.loaded, project.host, build.lock, get_client, targets, results
+        )
+    build.client = get_client()
+    build.results = {name: staged[name] for name in build.targets}
+
+
+def _prove(build: _Build) -> None:
+    from sparkwheels.workflows.releases.proving import prove
+
+    assert build.client and build.release
+    with build.timed("smoke"):
+        prove(build.project, build.client, build.release)
+
+
+def _promote(build: _Build) -> None:
+    project, release = build.project, build.release
+    assert release
+    live = index.promoted(project.home, project.name, project.cpu)
+    build.promoted = build.promoter.promote(release) or bool(live and live.id == release.id)
+
+
+def _build_wheels(build: _Build, targets: Sequence[Target]) -> None:
+    if not targets:
+        return
+    from sparkwheels.publish.smoke.install import install_dependencies
+
+    project, dependencies = build.project, build.smoke_dependencies()
+    prepare_smoke = partial(install_dependencies, project.host, project.name, dependencies)
+    builder = build.request.builder or partial(build_here, meanwhile=prepare_smoke)
+    build.results |= builder(project, targets, build.results, build.request.budget)
 
 
 def build_here(
@@ -103,196 +325,6 @@ def build_here(
     budget: Budget,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> dict[str, Result]:
-    from sparkwheels.builder.run import build_all  # A run with nothing to do never loads it.
+    from sparkwheels.builder.run import build_all
 
     return build_all(project.loaded, project.host, targets, ready, budget, meanwhile)
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
-    start = time.monotonic()
-    yield
-    seconds[name] = time.monotonic() - start
-
-
-def _lock_models(project: Project, lock: Lock, request: BuildRequest) -> Lock:
-    """Return the lock with every model's modules. Only a built vLLM can say which they are."""
-    from sparkwheels.workflows.models import lock_models  # It loads the reader of model recipes.
-
-    def build_all_but_kernels() -> dict[str, Result]:
-        components = lock_models.components_to_ask(project)
-        return dict(_get_wheels(project, lock, replace(request, only=()), components).results)
-
-    return lock_models.update(project, lock, build_all_but_kernels, locked=request.locked)
-
-
-def _get_wheels(
-    project: Project,
-    lock: Lock,
-    request: BuildRequest,
-    components: Collection[str] = (),
-    *,
-    pin_base: bool = False,
-) -> _WheelSet:
-    """Find, fetch or build the requested wheels, of these components or else of all."""
-    wheels = _find_wheels(project, lock, components)
-    missing = _missing_targets(project, wheels, request.only)
-    if not missing:
-        return wheels
-    with _snapshots(project):
-        # Plan again, so that metadata, keys and wheels all come from the same copy of the source.
-        if not request.locked:
-            names = [target.component for target in missing]
-            lock = reread_metadata(project, lock, names, save=not project.one_off)
-        elif any(recipe.path for recipe in project.profile.components.values()):
-            lock = current_lock(project, locked=True)
-        needed = {need for target in missing for need in target.all_needs()}
-        wheels = _find_wheels(project, lock, components, _verified(project, wheels, needed))
-        missing = _missing_targets(project, wheels, request.only)
-        if not missing:
-            return wheels
-
-        will_be_tested = len(wheels.results) + len(missing) == len(wheels.targets)
-        dependencies = _runtime_dependencies(project, lock) if will_be_tested else []
-        _check_the_cost(project, request, missing, dependencies)
-        # Smoke needs these hours from now, when a network failure would cost more.
-        project.vault.fetch_all(dependencies)
-        _claim_names(project, wheels.targets)
-        if pin_base and not project.one_off:
-            _pin_base_in_use(project, lock)
-        prepare_smoke = partial(_prepare_smoke, project, dependencies)
-        builder = request.builder or partial(build_here, meanwhile=prepare_smoke)
-        results = builder(project, missing, wheels.results, request.budget)
-    return replace(wheels, results={n: results[n] for n in wheels.targets if n in results})
-
-
-@contextmanager
-def _snapshots(project: Project) -> Iterator[None]:
-    """Read every `path` source from a copy, so that later edits cannot reach this build."""
-    with ExitStack() as stack:
-        for recipe in project.profile.components.values():
-            if recipe.path:
-                stack.enter_context(project.vault.local.snapshot(Path(recipe.path)))
-        yield
-
-
-def _find_wheels(
-    project: Project, lock: Lock, components: Collection[str], known: Mapping[str, Result] = {}
-) -> _WheelSet:
-    """Plan the wheels, and find those that exist. `known` results serve if their keys still fit."""
-    planned = plan(project.loaded, project.host, lock)
-    targets = {name: planned[name] for name in components or planned}
-    results = {name: found for name, found in known.items() if found.wheel.key == targets[name].key}
-    unknown = [target for name, target in targets.items() if name not in results]
-    results |= find_or_fetch(project.home, unknown, project.cpu)
-    return _WheelSet(lock, targets, {name: results[name] for name in targets if name in results})
-
-
-def _verified(project: Project, wheels: _WheelSet, names: Collection[str]) -> dict[str, Result]:
-    """Return the results, less those among `names` whose stored file has lost its hash."""
-
-    def is_intact(name: str) -> bool:
-        if name not in names or wheels.results[name].action != "cached":
-            return True
-        return store.find(project.home, wheels.targets[name], verify=True) is not None
-
-    with ThreadPoolExecutor() as pool:
-        intact = dict(zip(wheels.results, pool.map(is_intact, wheels.results), strict=True))
-    return {name: result for name, result in wheels.results.items() if intact[name]}
-
-
-def _with_other_pythons(project: Project, wheels: _WheelSet, budget: Budget) -> _WheelSet:
-    """Add, under their keys, the repacked release wheels that hosts with another Python need."""
-    targets, results = dict(wheels.targets), dict(wheels.results)
-    for target in plan_other_pythons(project.loaded, project.host, wheels.lock):
-        try:
-            found = find_or_fetch(project.home, [target], project.cpu)
-            found = found or build_here(project, [target], {}, budget)
-            targets[target.key], results[target.key] = target, found[target.component]
-        except Unreachable as failure:
-            console.warn(f"the release will not install on every Python: {failure.message}")
-    return _WheelSet(wheels.lock, targets, results)
-
-
-def _missing_targets(project: Project, wheels: _WheelSet, only: Collection[str]) -> list[Target]:
-    wanted = {name for last in only or wheels.targets for name in project.profile.closure(last)}
-    missing = wanted - wheels.results.keys()
-    return [target for name, target in wheels.targets.items() if name in missing]
-
-
-def _runtime_dependencies(project: Project, lock: Lock) -> list[PackageFile]:
-    return environments.wheels_for(project.host, lock.runtime.packages)
-
-
-def _check_the_cost(
-    project: Project,
-    request: BuildRequest,
-    targets: Sequence[Target],
-    dependencies: Sequence[PackageFile],
-) -> None:
-    from sparkwheels.builder.estimate import estimate
-    from sparkwheels.workflows.building import preflight
-
-    cost = estimate(project.loaded, project.host, targets, request.budget, dependencies)
-    if not request.ignore_disk:
-        preflight.require_disk(project.home, cost)
-    if request.builder is None:
-        preflight.announce(cost)
-
-
-def _claim_names(project: Project, targets: Mapping[str, Target]) -> None:
-    """Stop the index from sending installers upstream for the packages that are being built."""
-    index.claim(project.home, project.name, [target.locked.name for target in targets.values()])
-
-
-def _pin_base_in_use(project: Project, lock: Lock) -> None:
-    """Add to a new lock the digest of the very image that this build runs on."""
-    image = project.profile.base.image
-    if project.engine.base != image or "@" in image:  # Pinned already, or not in use.
-        return
-    if pinned := base_image.pinned_reference(project.engine.name, project.cpu, image):
-        bases = lock.base | {project.cpu: {image: pinned}}
-        save_base(project, lock.model_copy(update={"base": bases}))
-
-
-def _already_live(project: Project, wheels: _WheelSet) -> Release | None:
-    live = index.promoted(project.home, project.name, project.cpu)
-    if live and live.id == describe(project.loaded, project.host, wheels.lock, wheels.results).id:
-        return live
-    return None
-
-
-def _is_intact_on_index(project: Project, release: Release) -> bool:
-    damaged = index.damaged_files(project.home, release)
-    if damaged:
-        console.warn(f"missing or damaged on the index, and to be replaced: {', '.join(damaged)}")
-    return not damaged
-
-
-@contextmanager
-def _connecting(project: Project) -> Iterator[Callable[[], index.Index]]:
-    """Yield a function that waits for the index, so that a temporary one starts meanwhile."""
-    connection = index.connect(project.home, project.vault.upstream)
-    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-        yield pool.submit(stack.enter_context, connection).result
-
-
-def _stage(
-    project: Project, get_client: Callable[[], index.Index], wheels: _WheelSet
-) -> tuple[Release, dict[str, Result]]:
-    lock, targets, results = wheels.lock, wheels.targets, wheels.results
-    return stage(project.loaded, project.host, lock, get_client, targets, results)
-
-
-def _prepare_smoke(project: Project, dependencies: Sequence[PackageFile]) -> None:
-    from sparkwheels.publish.smoke.install import install_dependencies
-
-    if dependencies:
-        install_dependencies(project.host, project.name, dependencies)
-
-
-def _smoke(project: Project, client: index.Index, release: Release) -> None:
-    from sparkwheels.publish.smoke.checks import Scope
-    from sparkwheels.publish.smoke.run import in_builder
-
-    in_builder(project.host, client, release, Scope())

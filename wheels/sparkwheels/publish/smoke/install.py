@@ -50,9 +50,10 @@ def grant_access(index: Index, release: Release, folder: Path, view: str) -> dic
 
 def install_dependencies(host: BuildHost, profile: str, wheels: Sequence[PackageFile]) -> None:
     """Make the environment that `installed` will need."""
+    log = host.home.logs / f"smoke-{profile}-dependencies.log"
     with suppress(Failure):  # Smoke tries again, and reports it.
-        log = host.home.logs / f"smoke-{profile}-dependencies.log"
-        environments.obtain(host, wheels, log, profile)
+        if wheels:
+            environments.obtain(host, wheels, log, profile)
 
 
 @contextmanager

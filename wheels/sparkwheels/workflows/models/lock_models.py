@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from sparkwheels.builder.store import Result
 from sparkwheels.core import wheelfile
 from sparkwheels.engines import Sandbox
 from sparkwheels.lock import environments
@@ -21,7 +21,6 @@ from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, about, raise_all
 from sparkwheels.util.frozen import fingerprint
 from sparkwheels.workflows.models.check_model import locate_models
-from sparkwheels.workflows.pins.locking import save_lock
 from sparkwheels.workflows.project import Project
 
 DECIDING = ("vllm", "flashinfer-python", "flashinfer-cubin")  # They choose a model's modules.
@@ -32,20 +31,35 @@ def stale_models(project: Project, lock: Lock) -> list[str]:
     return [entry for entry in project.profile.models if not _is_current(project, lock, entry)]
 
 
-def components_to_ask(project: Project) -> list[str]:
-    """Return the components that can be built before the models' modules are known."""
-    profile = project.profile
-    caches = {name for name, recipe in profile.components.items() if isinstance(recipe, JitCache)}
-    return [name for name in profile.in_order() if not caches & set(profile.closure(name))]
+@dataclass(frozen=True)
+class UnlockedModels:
+    """The models whose kernels the lock lacks. Only a built vLLM can say which those are."""
+
+    questions: Mapping[str, Question]  # By entry of `models`.
+    folders: Mapping[str, Path]
+    needs: list[str]  # The components that can be built before the kernels are known.
+
+    def add_to(self, project: Project, lock: Lock, wheels: list[Path]) -> Lock:
+        """Ask the wheels of `needs`, and return the lock with their answers."""
+        answers = _ask(project, lock, wheels, list(self.questions.values()), self.folders)
+        models = dict(lock.models)
+        for (entry, question), answer in zip(self.questions.items(), answers, strict=True):
+            with about(f"{project.file}: model {entry}"):
+                _require_answer(entry, question, answer)
+            models[entry] = LockedModel(
+                asked_of=_versions(project, lock),
+                question=_question_hash(question),
+                modules=tuple(sorted(answer.modules)),
+            )
+        ordered = {entry: models[entry] for entry in project.profile.models}
+        return lock.model_copy(update={"models": ordered})
 
 
-def update(
-    project: Project, lock: Lock, build: Callable[[], Mapping[str, Result]], *, locked: bool
-) -> Lock:
-    """Return the lock with its stale models asked again, and save it. `build` gives the wheels."""
-    entries = stale_models(project, lock)
+def find_unlocked(project: Project, lock: Lock, *, locked: bool) -> UnlockedModels | None:
+    """Return the stale models, if there are any, with their configuration files downloaded."""
+    entries, profile = stale_models(project, lock), project.profile
     if not entries:
-        return lock
+        return None
     if locked:
         message = f"the lock does not have the kernels of {', '.join(entries)}"
         raise Failure(message, "Run wheels.all once without --locked.")
@@ -53,23 +67,11 @@ def update(
         message = f"{project.file} lists models, but has no {min(missing)}"
         raise BadInput(message, "Extend quick or spark.")
     with about(f"{project.file}: models"):
-        questions = [_question(project, entry) for entry in entries]
-        folders = locate_models(project, questions)  # Before any compiler starts.
-    answers = _ask(project, lock, [built.path for built in build().values()], questions, folders)
-    models = dict(lock.models)
-    for entry, question, answer in zip(entries, questions, answers, strict=True):
-        with about(f"{project.file}: model {entry}"):
-            _require_answer(entry, question, answer)
-        models[entry] = LockedModel(
-            asked_of=_versions(project, lock),
-            question=_question_hash(question),
-            modules=tuple(sorted(answer.modules)),
-        )
-    ordered = {entry: models[entry] for entry in project.profile.models}
-    lock = lock.model_copy(update={"models": ordered})
-    if not project.one_off:
-        save_lock(project, lock)
-    return lock
+        questions = {entry: _question(project, entry) for entry in entries}
+        folders = locate_models(project, list(questions.values()))
+    caches = {name for name, recipe in profile.components.items() if isinstance(recipe, JitCache)}
+    needs = [name for name in profile.in_order() if not caches & set(profile.closure(name))]
+    return UnlockedModels(questions, folders, needs)
 
 
 def _is_current(project: Project, lock: Lock, entry: str) -> bool:

@@ -29,13 +29,25 @@ def save_lock(project: Project, lock: Lock) -> None:
     file.write(project.workspace.lock_to_write(project.name), lock)
 
 
-def current_lock(project: Project, *, locked: bool = False, overwrite: bool = True) -> Lock:
+def save_changes(project: Project, old: Lock, new: Lock) -> None:
+    """Save `new` in place of `old`, unless another run has written the lock in the meantime."""
+    if project.one_off or (new == old and project.workspace.lock_to_read(project.name)):
+        return
+    with exclusive_locking(project):
+        if project.stored_lock() == old:
+            save_lock(project, new)
+            console.say(f"Wrote {project.workspace.lock_to_write(project.name)}")
+
+
+def current_lock(
+    project: Project, *, locked: bool = False, overwrite: bool = True, save: bool = True
+) -> Lock:
     """Return the profile's lock, updated and saved if it is stale. With `locked`, that fails.
 
     Without `overwrite`, it is saved only if the profile has no lock file yet.
     """
     path = project.workspace.lock_to_write(project.name)
-    may_save = not (locked or project.one_off)
+    may_save = save and not (locked or project.one_off)
 
     def needs_saving(lock: Lock, stored: Lock) -> bool:
         is_first = not project.workspace.lock_to_read(project.name)
@@ -78,10 +90,8 @@ def reread_metadata(project: Project, lock: Lock, names: Collection[str], *, sav
     new = refresh.refresh(context, lock.model_copy(update={"components": components}))
     if new != lock:
         demands.require_agreement(context, new)
-        with exclusive_locking(project):
-            if save and project.stored_lock() == lock:  # Else another run has written a newer one.
-                save_lock(project, new)
-                console.say(f"Wrote {project.workspace.lock_to_write(project.name)}")
+        if save:
+            save_changes(project, lock, new)
     return new
 
 
