@@ -1,6 +1,7 @@
 """Audit a set of wheels, and stage it as a release."""
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from sparkwheels import index, sources
@@ -8,7 +9,6 @@ from sparkwheels.builder.fetch import fetch_wheel
 from sparkwheels.builder.plan import Target
 from sparkwheels.builder.store import Result
 from sparkwheels.core import wheelfile
-from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release, Wheel
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
@@ -19,8 +19,8 @@ from sparkwheels.recipes.upstreams import AUDITED
 from sparkwheels.util import console
 from sparkwheels.util.frozen import fingerprint
 
-# A release's id hashes these fields of its manifest. One that is added later must not change the
-# ids of releases that do not use it.
+# A release's id hashes these fields of its manifest. This is a stored format: a field that is
+# added later must not change the ids of releases that do not use it.
 ID_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("format", "id", "profile", "cpu", "python", "arch", "driver", "base"), True),
     **dict.fromkeys(("images_only", "audit", "models"), True),
@@ -60,7 +60,8 @@ def describe(
         models=tuple(lock.models),
     )
     # A new policy makes a new release, so that it is audited again.
-    policy = {"require": settings.audit.require, "accept": settings.audit.accept}
+    policy = settings.audit.model_dump(include={"require", "accept"})
+    policy |= settings.audit.model_dump(exclude_defaults=True)  # Later settings, only where used.
     digest = fingerprint([release.model_dump(mode="json", include=ID_FIELDS), policy])
     # The id hashes the base that was asked for. The manifest names the one that was used.
     used = release.base if host.engine.base.startswith(release.base) else host.engine.base
@@ -81,9 +82,9 @@ def stage(
     """
     results = dict(results)
     while True:
-        release = _audited(
-            profile.settings, host.home, describe(profile, host, lock, results), results
-        )
+        paths = {result.wheel: result.path for result in results.values()}
+        release = describe(profile, host, lock, results)
+        release = audited(profile.settings, host.vault, release, paths)
         client = get_client()
         try:
             for name, result in results.items():  # noqa: B007
@@ -99,32 +100,39 @@ def stage(
             return release, results
 
 
-def _audited(
-    profile: Profile, home: Home, release: Release, results: Mapping[str, Result]
+def audited(
+    profile: Profile, vault: sources.Vault, release: Release, paths: Mapping[Wheel, Path]
 ) -> Release:
+    """Return the release with its audit. Fail on any finding that the profile does not accept."""
     from sparkwheels import audit
+    from sparkwheels.publish.shared_paths import shared_path_findings
 
-    chosen = sources.select_wheels(release.dependencies, release.cpu, release.python)
-    versions = {wheel.name: wheelfile.version_of(wheel.filename) for wheel in chosen}
-    paths = {result.wheel: result.path for result in results.values()}
-    cache = home.cache / "audit"
+    dependencies = sources.select_wheels(release.dependencies, release.cpu, release.python)
+    versions = {wheel.name: wheelfile.version_of(wheel.filename) for wheel in dependencies}
+    vault.fetch_all(dependencies)
 
     def check(wheels: Iterable[Wheel]) -> audit.Report:
-        report = audit.check(
+        return audit.check(
             [paths[wheel] for wheel in wheels],
             profile.arch,
             profile.driver,
             profile.audit,
             versions,
-            cache,
+            vault.home.cache / "audit",
             AUDITED,
             stack_of(profile),
         )
-        report.raise_if_failed()
-        return report
 
     with console.progress("Auditing"):
         report = check(release.wheels)
+        everything = {wheel.name: paths[wheel] for wheel in release.wheels}
+        everything |= {wheel.name: vault.file(wheel) for wheel in dependencies}
+        clashes = [
+            finding.model_copy(update={"accepted": profile.audit.reason(finding.id)})
+            for finding in shared_path_findings(everything)
+        ]
+        report = report.model_copy(update={"findings": (*report.findings, *clashes)})
+        report.raise_if_failed()
         for other in release.other_pythons:
-            check(other if wheel.name == other.name else wheel for wheel in release.wheels)
+            check(other if w.name == other.name else w for w in release.wheels).raise_if_failed()
     return release.model_copy(update={"audit": report.brief()})
