@@ -11,7 +11,8 @@ from sparkwheels import index
 from sparkwheels.core.pins import PackageFile
 from sparkwheels.core.release import Release
 from sparkwheels.engines import base_image, container, layers
-from sparkwheels.image import layer_plans, naming
+from sparkwheels.engines.commands import EngineClient
+from sparkwheels.image import bytecode, layer_plans, naming
 from sparkwheels.image.tags import move_tag
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
@@ -49,12 +50,12 @@ def build(
     scope: Scope | None = None,
 ) -> BuiltImage:
     """Make the image on `base`. With a `scope`, run those checks even if it has passed before."""
-    program = host.engine.name
+    program, engine_client = host.engine.name, EngineClient(host.engine.name)
     _check_release_fits(host, release)
     own_tag = naming.tag(release.profile, release.id)
     with host.home.in_use(), index.connect(host.home, host.vault.upstream) as client:
         lower, image = _add_layers(profile, host, base, lock, client, release)
-        tagged, made = (container.inspect(program, name) or {} for name in (own_tag, image))
+        tagged, made = (engine_client.inspect_image(name) or {} for name in (own_tag, image))
         outcomes, start = [], time.monotonic()
         if scope or tagged.get("Id") != made["Id"]:
             engine = container.ContainerEngine(program, host.cpu, lambda: image)
@@ -69,15 +70,14 @@ def build(
     names = tuple(dict.fromkeys([own_tag, *tags]))
     for name in names:
         move_tag(lambda *words: process.run([program, *words]), image, name, "this machine")
-    size = process.run([program, "image", "inspect", "--format={{.Size}}", image])
-    return BuiltImage(program, names, int(size), outcomes, seconds)
+    return BuiltImage(program, names, made["Size"], outcomes, seconds)
 
 
 def _check_release_fits(host: BuildHost, release: Release) -> None:
     rebuild = f"Run wheels.all --profile {release.profile} --engine {host.engine.name}."
     # A wheel that was built on the default base, on Debian 13 or on a host fits the others too.
-    was_plain = release.base == "host" or base_image.is_replaceable(release.base)
-    is_plain = base_image.is_replaceable(host.base.image)
+    was_plain = release.base == "host" or base_image.is_plain(release.base)
+    is_plain = base_image.is_plain(host.base.image)
     if release.base != host.base.image and not (was_plain and is_plain):
         raise Failure(f"release {release.id} is for the base {release.base}", rebuild)
     python, abi = host.engine.toolchain.python, "cp" + release.python.replace(".", "")
@@ -120,6 +120,7 @@ def _add_layer(
     home, program = host.home, host.engine.name
     scripts = [SCRIPTS / "install_layer.py", SCRIPTS / "cuda_home.py"]
     trimming = profile.image.model_dump(include={"remove", "strip"})
+    trimming["no_bytecode"] = bytecode.PATTERN
     content = [
         [wheel.sha256 for wheel in plan.wheels],
         {at: x.hex() if isinstance(x, bytes) else files.sha256(x) for at, x in plan.files.items()},
@@ -130,7 +131,7 @@ def _add_layer(
     layer = layers.Layer(
         plan.label, argv, content, env=plan.env, labels=labels, workdir=plan.workdir
     )
-    if container.inspect(program, tag := layers.layer_tag(program, parent, layer)):
+    if EngineClient(program).inspect_image(tag := layers.layer_tag(program, parent, layer)):
         return tag
     home.vault.mkdir(parents=True, exist_ok=True)
     with home.scratch("layer") as folder:

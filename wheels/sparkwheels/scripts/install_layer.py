@@ -1,11 +1,16 @@
-"""Install packages by hash and copy files into place, as root in a new image layer."""
+"""Install packages by hash, compile their bytecode and copy files, as root in a new image layer."""
 
 import json
 import os
+import py_compile
+import re
 import shutil
 import subprocess
 import sys
+import warnings
+from contextlib import suppress
 from importlib.util import find_spec
+from multiprocessing import Pool
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -53,6 +58,28 @@ def link_packages(site: Path, usual: Path = DIST_PACKAGES) -> None:
             link.symlink_to(os.path.relpath(package, usual))
 
 
+def compile_bytecode(site: Path, skipped: str, since: float) -> None:
+    """Compile the modules installed since a time, except those whose paths match `skipped`."""
+    sources = [
+        path
+        for path in site.rglob("*.py")
+        if not re.search(skipped, f"/{path.relative_to(site)}") and path.lstat().st_ctime >= since
+    ]
+    with Pool() as pool:
+        for done, _ in enumerate(pool.imap_unordered(_compile, sources, BATCH)):
+            if done % 500 == 0:
+                print(f"[{done}/{len(sources)}] compiled", flush=True)
+
+
+def _compile(source: Path) -> None:
+    # Checked by the source's hash, so the same source always gives the same file, whatever its
+    # time, and a mod's edit is still noticed. Packages ship some files that are not valid Python.
+    checked = py_compile.PycInvalidationMode.CHECKED_HASH
+    warnings.simplefilter("ignore")
+    with suppress(OSError):
+        py_compile.compile(str(source), invalidation_mode=checked, quiet=2)
+
+
 def main() -> None:
     started = (HERE / "order.json").stat().st_mtime
     order = json.loads((HERE / "order.json").read_text())
@@ -78,8 +105,10 @@ def main() -> None:
     for path in (path for pattern in order["strip"] for path in site.glob(pattern)):
         if path.stat().st_ctime >= started:  # Touching a lower layer's file would copy it up.
             run("strip", "--strip-unneeded", path)
+    compile_bytecode(site, order["no_bytecode"], since=started)
     if order["workdir"]:
         Path(order["workdir"]).mkdir(parents=True, exist_ok=True)
+        Path(order["workdir"]).chmod(0o1777)  # Some launchers run the image as the host's user.
         link_packages(site)
     if order["toolkit"]:
         CUDA_HOME.symlink_to(run(VENV / "bin/python", "-B", HERE / "cuda_home.py"))

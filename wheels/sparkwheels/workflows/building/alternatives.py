@@ -15,7 +15,7 @@ def naming_alternatives(project: Project) -> Iterator[None]:
     try:
         yield
     except Unreachable as failure:
-        if not base_image.is_replaceable(project.profile.base.image):
+        if not base_image.is_plain(project.profile.base.image):
             try:
                 project.engine.search_path()  # Pulls the base.
             except Failure as also:
@@ -32,7 +32,7 @@ def _within_reach(project: Project) -> list[str]:
         with suppress(Failure):
             other = Project.open(name, platform=project.cpu, offline=True)
             pins = (pinned.pin for _, pinned in current_lock(other, locked=True).pins())
-            if base_image.is_replaceable(other.profile.base.image) and all(
+            if base_image.is_plain(other.profile.base.image) and all(
                 isinstance(pin, PackagePin)
                 or (not isinstance(pin, WheelsPin) and other.vault.has(pin))
                 for pin in pins

@@ -18,7 +18,7 @@ def announce(cost: Estimate) -> None:
         return
     memory = max(cost.memory, LARGE_BYTES)  # Packaging takes some, even with no compiler.
     if cost.resumes:
-        resuming = "It resumes an earlier run, so part of that time is already spent."
+        resuming = "It goes on from an earlier run."
     else:
         resuming = "If it is interrupted, it resumes."
     console.say(
