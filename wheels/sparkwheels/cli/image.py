@@ -1,8 +1,10 @@
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
-from sparkwheels.util import console
+from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
+from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
@@ -14,6 +16,12 @@ if TYPE_CHECKING:
 def _table(outcomes: "list[checks.CheckOutcome]") -> "Table":
     rows = [(o.component, o.check, "passed" if o.passed else "skipped", o.detail) for o in outcomes]
     return console.table(("component", "check", "result", ""), rows)
+
+
+def _save(file: str, report: str) -> None:
+    if file:
+        files.write_text(Path(file).expanduser(), report)
+        console.say(f"Wrote {file}, which can be pasted into a bug report")
 
 
 @command("image.build", tag="One more tag for it.")
@@ -54,8 +62,9 @@ def build(
 @command(
     "wheels.smoke",
     image="Test it in its runtime image, which is built if need be.",
-    model="Serve this model (a directory, or one in the Hugging Face cache), not a dummy.",
-    timeout="Seconds for each check (default: its own).",
+    model="Serve this model (a directory, or one in the Hugging Face cache) as well.",
+    timeout=BUILD_HELP["timeout"],
+    report="Write a short report, free of personal details, to this file.",
     promote="Promote the release if it passes.",
 )
 def smoke(
@@ -68,17 +77,18 @@ def smoke(
     model: str = "",
     timeout: str = "0",
     promote: bool = False,
+    report: str = "",
     remainder: tuple[str, ...] = (),
 ) -> Outcome:
     """Test a release as deeply as this machine allows. Words after `--` go to `vllm serve`."""
     from sparkwheels import index
     from sparkwheels.publish.smoke import checks, run
+    from sparkwheels.publish.smoke.report import summarise
     from sparkwheels.serving.vllm_flags import limit_memory
     from sparkwheels.workflows.project import Project
     from sparkwheels.workflows.releases.images import build_image
 
-    if not timeout.isdecimal():
-        raise BadInput(f"--timeout is {timeout!r}", "Give a whole number of seconds.")
+    seconds = parse_timeout(timeout)
     project = Project.open(profile, engine, platform, offline)
     chosen = index.find_release(project.home, project.name, project.cpu, release)
     if model:
@@ -86,12 +96,17 @@ def smoke(
         remainder = tuple(flags)
         if note:
             console.warn(note)
-    scope = checks.Scope(slow=True, gpu=True, model=model, flags=remainder, seconds=int(timeout))
+    scope = checks.Scope(slow=True, gpu="always", model=model, flags=remainder, seconds=seconds)
     with project.home.in_use(), index.connect(project.home, project.vault.upstream) as client:
-        if image:
-            outcomes = build_image(project, chosen, [], scope).outcomes
-        else:
-            outcomes = run.in_builder(project.host, client, chosen, scope)
+        try:
+            if image:
+                outcomes = build_image(project, chosen, [], scope).outcomes
+            else:
+                outcomes = run.in_builder(project.host, client, chosen, scope)
+        except checks.ChecksFailed as failure:
+            _save(report, summarise(chosen, scope, failure.others, failure.failed))
+            raise
+        _save(report, summarise(chosen, scope, outcomes))
         if promote:
             client.promote(chosen)
     depth = checks.depth_passed(outcomes)

@@ -18,6 +18,8 @@ BUILD_HELP = {
     "locked": "Fail if the lock is stale, and never write it.",
     "promote": "Whether the release goes live once it has passed smoke.",
     "ignore_disk": "Build even if the disk looks too small.",
+    "gpu": "Whether smoke uses the GPU, if that has room.",
+    "timeout": "Seconds for each smoke check (default: its own).",
     "detach": "Build in the background, even after you log out; wheels.attach follows it.",
     "component": "The component to build, or to take from another source.",
     "git": "For this build only: another repository.",
@@ -47,6 +49,8 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         sdist: str = "",
         detach: bool = False,
         ignore_disk: bool = False,
+        gpu: bool = True,
+        timeout: str = "0",
     ) -> Outcome:
         from sparkwheels.builder.budget import Budget
         from sparkwheels.cli.views import build_summary
@@ -57,6 +61,7 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         if ray and (jobs or memory):
             hint = "Limit each node with `ray start --num-cpus N --memory BYTES`."
             raise BadInput("--jobs and --memory do not go with --ray", hint)
+        seconds = parse_timeout(timeout)
         budget, builder = Budget.choose(jobs, memory), spread.builder(ray) if ray else None
         project = Project.open(profile, engine, platform, offline)
         source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
@@ -67,14 +72,20 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
             return detached(name, project.name)
         project = _with_source(project, component, source, locked)
         only = [other for other in project.profile.components if chosen(other, component)]
-        run = pipeline.run(
-            project,
-            pipeline.BuildRequest(budget, only, locked, promote, builder, ignore_disk=ignore_disk),
+        request = pipeline.BuildRequest(
+            budget, only, locked, promote, builder, ignore_disk, gpu, smoke_seconds=seconds
         )
+        run = pipeline.run(project, request)
         return Outcome(build_summary.as_data(project, run), build_summary.as_text(project, run))
 
     build.__doc__ = summary
     return command(name, **BUILD_HELP)(build)
+
+
+def parse_timeout(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise BadInput(f"--timeout is {text!r}", "Give a whole number of seconds.")
+    return int(text)
 
 
 def _one_off_source(**flags: str) -> dict[str, str]:

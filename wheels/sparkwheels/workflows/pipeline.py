@@ -44,6 +44,8 @@ class BuildRequest:
     promote: bool = True
     builder: Builder | None = None  # In place of building on this host.
     ignore_disk: bool = False  # Build even if the disk looks too small.
+    gpu: bool = True  # Whether smoke uses the GPU, if that has room.
+    smoke_seconds: int = 0  # Overrides each check's own time-out.
 
 
 @dataclass(frozen=True)
@@ -296,8 +298,9 @@ def _prove(build: _Build) -> None:
     from sparkwheels.workflows.releases.proving import prove
 
     assert build.client and build.release
+    gpu, seconds = build.request.gpu, build.request.smoke_seconds
     with build.timed("smoke"):
-        prove(build.project, build.client, build.release)
+        prove(build.project, build.client, build.release, gpu=gpu, seconds=seconds)
 
 
 def _promote(build: _Build) -> None:

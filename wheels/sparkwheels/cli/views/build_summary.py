@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from sparkindex.state import gpu_sentence
 from sparkwheels import index
 from sparkwheels.builder.usage import Usage
 from sparkwheels.cli import hints
@@ -61,6 +62,7 @@ def as_text(project: Project, run: BuildOutcome) -> "list[RenderableType]":
     paragraphs = [
         [*notes, *(_accepted(run.release) if run.release else ())],
         _costs(run),
+        _gpu_verdict(project, run),
         [hints.with_user_flags(line) for line in _next_step(project, run)],
     ]
     table = console.table(("wheel", "action", "size", "time", "holds"), rows)
@@ -98,6 +100,15 @@ def _costs(run: BuildOutcome) -> list[str]:
         name = slow.file.rpartition("/")[2]
         lines += [f"  {console.duration(slow.seconds):>11}  {console.size(slow.memory):>8}  {name}"]
     return lines
+
+
+def _gpu_verdict(project: Project, run: BuildOutcome) -> list[str]:
+    """Say whether a release that has kernels has run on a GPU."""
+    wheels: Any = run.release.audit.get("wheels", {}) if run.release else {}
+    if not run.release or not any(wheel["compiled"] for wheel in wheels.values()):
+        return []
+    state = index.release_state(project.home, project.name, run.release.id)
+    return [gpu_sentence(state)] if state else []
 
 
 def _next_step(project: Project, run: BuildOutcome) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import shutil
 import ssl
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -89,7 +89,7 @@ def installed(host: BuildHost, index: Index, release: Release, log: Path) -> Ite
         yield path
 
 
-def check_requirements(sandbox: Sandbox, release: Release, excused: set[str]) -> str:
+def check_requirements(sandbox: Sandbox, release: Release, excused: Collection[str]) -> str:
     """Check that installed versions agree, as `pip check` does. The metapackage pins them all."""
     from packaging.requirements import Requirement
 

@@ -36,7 +36,7 @@ def run_kernels(context: dict[str, Any]) -> str:
             error = float((actual - expected).norm() / expected.norm())
             print(f"{error:.4f} {name}")
             if not error <= TOLERANCE:  # NaN fails too.
-                raise RuntimeError(f"{name} differs from torch by {error:.0%}")
+                raise AssertionError(f"{name} differs from torch by {error:.0%}")
             passed[test.__name__.replace("_", " ")] += 1
     if not passed:
         raise RuntimeError("this check knows none of the cache's modules; add sampling to them")

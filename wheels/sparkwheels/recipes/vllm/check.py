@@ -2,43 +2,11 @@
 
 import ctypes
 import inspect
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import PackagePath, files
-from pathlib import Path
 from typing import Any
-from urllib.request import ProxyHandler, Request, build_opener
-
-TOKENS = 16
-TINY_LLAMA = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "torch_dtype": "bfloat16",
-    "hidden_size": 1024,
-    "intermediate_size": 2048,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 2,
-    "num_hidden_layers": 2,
-    "max_position_embeddings": 512,
-    "vocab_size": 1024,
-}
-TINY_FLAGS = (
-    "--load-format=dummy",
-    "--skip-tokenizer-init",
-    # Without a fixed size, vLLM would charge whatever else grows on a Spark to its own budget.
-    f"--kv-cache-memory-bytes={256 << 20}",
-    # Even with one, it refuses to start unless this share of all memory is free.
-    "--gpu-memory-utilization=0.05",
-)
 
 
 def load_extensions(context: dict[str, Any]) -> str:
@@ -161,58 +129,3 @@ def _call_by_name(function: Callable[..., Any], **given: Any) -> Any:
     parameters = inspect.signature(function).parameters.values()
     required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
     return function(**dict.fromkeys(required) | given)
-
-
-def serve(context: dict[str, Any]) -> str:
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        Path(folder, "config.json").write_text(json.dumps(TINY_LLAMA))
-        model = [context["model"]] if context["model"] else [folder, *TINY_FLAGS]
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        argv = ["vllm", "serve", *model, *context["flags"], "--host=127.0.0.1", f"--port={port}"]
-        env = {**os.environ, "PYTHONFAULTHANDLER": "1", "VLLM_NO_USAGE_STATS": "1"}
-        server = subprocess.Popen(argv, env=env | {"VLLM_HOST_IP": "127.0.0.1"})
-        try:
-            return _request_tokens(server, port, time.monotonic() + 0.9 * context["seconds"])
-        except TimeoutError:
-            _signal_all(server.pid, signal.SIGABRT)  # Each process dumps its stacks.
-            time.sleep(1)
-            sys.exit("vllm serve hung; its stacks are above")
-        finally:
-            _signal_all(server.pid, signal.SIGKILL)
-
-
-def _request_tokens(server: subprocess.Popen[bytes], port: int, deadline: float) -> str:
-    def call(route: str, body: object = None) -> Any:
-        data = json.dumps(body).encode() if body else None
-        url, headers = f"http://127.0.0.1:{port}/v1/{route}", {"Content-Type": "application/json"}
-        seconds = max(deadline - time.monotonic(), 0.1)
-        return json.load(
-            build_opener(ProxyHandler({})).open(Request(url, data, headers), None, seconds)
-        )
-
-    while True:
-        try:
-            name = call("models")["data"][0]["id"]
-            break
-        except OSError:
-            if server.poll() is not None:
-                sys.exit(f"vllm serve ended with status {server.returncode}")
-            if time.monotonic() > deadline:
-                raise TimeoutError from None
-            time.sleep(0.5)
-    body = {"model": name, "prompt": [1, 2, 3, 4], "max_tokens": TOKENS, "ignore_eos": True}
-    if (count := call("completions", body)["usage"]["completion_tokens"]) != TOKENS:
-        sys.exit(f"asked for {TOKENS} tokens, and got {count}")
-    return f"{count} tokens"
-
-
-def _signal_all(pid: int, number: int) -> None:
-    import psutil  # vLLM requires it.
-
-    try:
-        for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
-            process.send_signal(number)
-    except psutil.NoSuchProcess:
-        pass

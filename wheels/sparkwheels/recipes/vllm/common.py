@@ -6,6 +6,7 @@ from pathlib import Path
 from sparkwheels.recipes.base import Check
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.upstreams import AUDITED
+from sparkwheels.recipes.vllm.serve_check.cases import CASES
 
 REPOSITORY = "https://github.com/vllm-project/vllm.git"
 NATIVE_SOURCES = ("CMakeLists.txt", "cmake/", "csrc/", "setup.py", "tools/build_")
@@ -15,6 +16,7 @@ BUILT_FILE = re.compile(r"vllm/(third_party/|vllm_flash_attn/|(?!_rust_)[^/]+\.s
 PTX_FATBINS = 102  # In release 0.35.0, those that reach a GB10 only as PTX.
 
 _SCRIPT = Path(__file__).with_name("check.py")
+_SERVE_SCRIPT = Path(__file__).with_name("serve_check") / "answers.py"
 CHECKS = (
     Check("load", _SCRIPT, "load_extensions", "loads its extensions"),
     Check("load", _SCRIPT, "import_server", "imports its server", slow=True),
@@ -36,7 +38,21 @@ CHECKS = (
         seconds=900,
         excused_by="ptx-too-new:vllm/_C[._]*",
     ),
-    Check("serve", _SCRIPT, "serve", "serves tokens", seconds=1800),
+    *(
+        Check(
+            "serve",
+            _SERVE_SCRIPT,
+            "judge_answers",
+            f"answers {case.title}",
+            seconds=900,
+            excused_by="ptx-too-new:*",
+            argument=name,
+        )
+        for name, case in CASES.items()
+    ),
+    Check(
+        "serve", _SERVE_SCRIPT, "serve_model", "serves the model", seconds=1800, needs_model=True
+    ),
 )
 
 

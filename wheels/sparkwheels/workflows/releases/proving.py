@@ -1,13 +1,60 @@
-"""Prove a staged release as deeply as this machine allows, before it goes live."""
+"""Prove a release as deeply as this machine allows, before it goes live or first serves."""
+
+from contextlib import suppress
 
 from sparkwheels import index
+from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
+from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.publish.smoke import run as smoke
-from sparkwheels.publish.smoke.checks import Scope
+from sparkwheels.publish.smoke.checks import GPU_DEPTHS, Scope, depth_passed, has_gpu_checks
+from sparkwheels.publish.smoke.gpu import GpuUnavailable, find_gpu
+from sparkwheels.util import console
+from sparkwheels.util.errors import Failure, about
 from sparkwheels.workflows.project import Project
 
 
-def prove(project: Project, client: index.Index, release: Release) -> None:
-    """Run the checks that the release has not passed yet, and record the result."""
-    if not index.smoke_depth(project.home, release.profile, release.id):
-        smoke.in_builder(project.host, client, release, Scope())
+def prove(
+    project: Project, client: index.Index, release: Release, *, gpu: bool = True, seconds: int = 0
+) -> None:
+    """Smoke-test a staged release, on the GPU too if that has room, and record the result.
+
+    Nothing runs if the release has passed those checks before, on any host.
+    """
+    home = project.home
+    depth = index.smoke_depth(home, release.profile, release.id)
+    has_failed_here = gpu and smoke.gpu_mark(home, release, "failed").exists()
+    is_unproved = depth != "serve" or has_failed_here
+    if not depth or (gpu and is_unproved and _gpu_has_room_for(release)):
+        scope = Scope(gpu="if it has room" if gpu else "never", seconds=seconds)
+        smoke.in_builder(project.host, client, release, scope)
+    if has_failed_here and smoke.gpu_mark(home, release, "failed").exists():
+        raise Failure(
+            f"release {release.id} has failed on this machine's GPU, which is not free to retry it",
+            "Run wheels.smoke to see the failure. --no-gpu promotes the release regardless.",
+        )
+
+
+def prove_kernels_once(home: Home, release: Release, image: str, program: str) -> None:
+    """Run the kernel checks in the release's image, unless they have passed on a GPU before."""
+    if smoke.gpu_mark(home, release, "passed").exists() or not _gpu_has_room_for(release):
+        return
+    state = index.release_state(home, release.profile, release.id)
+    if state and state.get("gpus"):
+        return
+    console.say(f"Release {release.id} has never run on a GPU, so its kernels are checked first")
+    engine = ContainerEngine(program, release.cpu, lambda: image)
+    scope = Scope(gpu="if it has room", depths=["kernels"])
+    with about(f"release {release.id}"), smoke.new_sandbox(home, engine, release) as sandbox:
+        outcomes = smoke.check(home, sandbox, release, scope)
+    if depth_passed(outcomes) in GPU_DEPTHS:
+        # This host may have no token to write with. It still remembers the result itself.
+        with suppress(Failure), index.connect(home) as client:
+            smoke.record(client, release, outcomes)
+
+
+def _gpu_has_room_for(release: Release) -> bool:
+    try:
+        return has_gpu_checks(release) and find_gpu(release).room() > 0
+    except GpuUnavailable:
+        return False

@@ -1,0 +1,1 @@
+"""The smoke checks of depth `serve`. They run where vLLM is installed."""
