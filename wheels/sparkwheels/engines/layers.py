@@ -38,6 +38,7 @@ class Layer:
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     workdir: str = ""  # Where containers of the image start. The layer must make it.
+    gpu: bool = False  # Give the command this machine's GPU.
 
 
 def apt_layer(packages: Sequence[str]) -> Layer:
@@ -70,6 +71,7 @@ class _Committable(container.ContainerEngine):
             labels=self._labels,
             network=True,
             proxy=False,
+            gpu=step.gpu,
             limits=container.builder_limits(),
             stdin=True,
             keep=True,
@@ -111,4 +113,4 @@ def _step_behind_proxy(program: str, layer: Layer, folder: Path) -> Step:
         mounts[PROXY_SCRIPT] = folder / "proxy"
         mounts[PROXY_SCRIPT].write_text(exports)
         argv = ["sh", "-c", f'. {PROXY_SCRIPT} && exec "$@"', "sh", *argv]
-    return Step(argv, folder, layer.env, readable=mounts)
+    return Step(argv, folder, layer.env, readable=mounts, gpu=layer.gpu)
