@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sparkwheels.core.home import Home
@@ -13,12 +13,13 @@ from sparkwheels.engines import layers
 from sparkwheels.engines.commands import ContainerSpec, EngineClient
 from sparkwheels.engines.sandbox import StepFailed
 from sparkwheels.image import naming
-from sparkwheels.scripts import SCRIPTS, apply_mods
+from sparkwheels.scripts import SCRIPTS, apply_mods, inspect_host
 from sparkwheels.util import console, files, urls
 from sparkwheels.util.frozen import fingerprint
 
 MOUNT = "/run/sparkwheels-mods"
 KEY_LABEL = f"{naming.MODS_LABEL}.key"  # Identifies the mods, whichever image lies under them.
+ASKS_FOR_GPU = rb"torch\.cuda|nvidia-smi"
 SECRET_NAME = r"(?i)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$|SECRET_|KEY_ID"
 
 
@@ -41,7 +42,8 @@ def add_mods(
     folders = {f"{MOUNT}/{n}/{mod.name}": mod.resolve() for n, mod in enumerate(mods.values())}
     names = ", ".join(mod.name for mod in mods.values())
     variables = {name: value for name, value in env.items() if not _is_secret(name, value)}
-    content = [files.sha256(script), variables, *map(_contents, folders.values())]
+    driver = _driver_if_needed(mods.values())
+    content = [files.sha256(script), variables, driver, *map(_contents, folders.values())]
     with home.scratch("mods") as scratch:
         (scratch / "env.json").write_text(json.dumps(variables))
         inputs = {f"{MOUNT}/{path.name}": path for path in (script, scratch / "env.json")}
@@ -53,6 +55,7 @@ def add_mods(
             env={"WORKSPACE_DIR": naming.WORKSPACE_DIR},
             labels={naming.MODS_LABEL: names, KEY_LABEL: fingerprint(content)[:16]},
             workdir=naming.WORKSPACE_DIR,
+            gpu=bool(driver),
         )
         try:
             tag = layers.add_layer(home, program, cpu, image, layer)
@@ -63,6 +66,18 @@ def add_mods(
     for note in EngineClient(program).run(read_notes).splitlines():
         console.warn(note)
     return tag
+
+
+def _driver_if_needed(folders: Iterable[Path]) -> str | None:
+    """Return this machine's GPU driver, if it has one and a mod looks for the GPU.
+
+    Other mods run without the GPU, because the engine leaves the driver's mount points in the
+    layer. For the same reason, a new driver needs a new layer.
+    """
+    if not any(re.search(ASKS_FOR_GPU, (mod / "run.sh").read_bytes()) for mod in folders):
+        return None
+    gpus, _ = inspect_host.nvidia_smi("--query-gpu=name,driver_version")
+    return gpus[0][1] if gpus else None
 
 
 def _is_secret(name: str, value: str) -> bool:
