@@ -113,6 +113,17 @@ def test_every_format_applies_however_it_was_saved(made, tmp_path, kind, saved):
     assert read_files(tree) == expected
 
 
+def test_damaged_or_oversized_binary_data_is_a_conflict(made, tmp_path):
+    data = made["git diff"][0]
+    assert b"\ndelta " in data
+    tree = write_files(tmp_path, BEFORE)
+    damaged = re.sub(rb"(\ndelta \d+\n.{8}).{4}", rb"\g<1>0000", data, count=1)
+    oversized = data.replace(b"literal 3\n", b"literal 3000000000\n")
+    for bad in (damaged, oversized):
+        [status] = patches.check([from_bytes(bad, "p")], tree)
+        assert "binary data is damaged, or larger than 256 MiB" in status.detail
+
+
 def test_a_patch_that_powershell_saved_applies(made, tmp_path):
     data, expected = made["plain"]
     patches.apply([from_bytes(data.decode().encode("utf-16"), "p")], write_files(tmp_path, BEFORE))

@@ -1,16 +1,17 @@
 """Apply one file's hunks or binary patch to its bytes."""
 
-import base64
 import hashlib
 import re
-import string
-import zlib
 from collections.abc import Iterator
+from os.path import dirname
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sparkwheels.patches.diff import BinaryDiff, Hunk
+from sparkwheels.sources import git
+from sparkwheels.util.process import CommandFailed
 
-MAX_BINARY_BYTES = 256 << 20
-_LINE_LENGTHS = string.ascii_uppercase + string.ascii_lowercase
+MAX_BINARY_MIB = 256
 
 
 class Mismatch(Exception):
@@ -65,40 +66,21 @@ def patch_binary(data: bytes | None, change: BinaryDiff) -> bytes:
     """Return the content that a git binary patch makes of `data`."""
     if data is not None and blob_id(data) != change.old_id:
         raise Mismatch("the binary file is not the one that the patch was made from")
-    try:
-        kind, size = change.forward[0].split()
-        packed = b"".join(
-            base64.b85decode(line[1:])[: _LINE_LENGTHS.index(line[0]) + 1]
-            for line in change.forward[1:]
-        )
-        result = zlib.decompressobj().decompress(packed, min(int(size) + 1, MAX_BINARY_BYTES))
-        if kind == "delta":
-            result = _apply_delta(data or b"", result)
-        if not change.new_id.strip("0") or blob_id(result) == change.new_id:
-            return result
-    except (ValueError, IndexError, StopIteration, zlib.error):
-        pass
-    raise Mismatch(f"the binary data is damaged, or larger than {MAX_BINARY_BYTES >> 20} MiB")
+    if not change.new_id.strip("0"):
+        return b""  # The file is deleted.
+    header = ["diff --git a/file b/file", f"index {blob_id(data or b'')}..{change.new_id} 100644"]
+    patch = "\n".join([*header, "GIT binary patch", *change.forward, "", ""])
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "file")
+        file.write_bytes(data or b"")
+        env = {"GIT_ALLOC_LIMIT": f"{MAX_BINARY_MIB}m", "GIT_CEILING_DIRECTORIES": dirname(folder)}
+        try:
+            git.run(Path(folder), "apply", stdin=patch, env=env)  # It checks the result's hash.
+        except CommandFailed:
+            message = f"the binary data is damaged, or larger than {MAX_BINARY_MIB} MiB"
+            raise Mismatch(message) from None
+        return file.read_bytes()
 
 
 def blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
-
-
-def _apply_delta(base: bytes, delta: bytes) -> bytes:
-    """Run git's delta instructions (gitformat-pack): copy from the base, or insert."""
-    stream = iter(delta)
-    for _ in ("size of the base", "size of the result"):
-        while next(stream) & 0x80:
-            pass
-    result = bytearray()
-    for code in stream:
-        if code & 0x80:
-            fields = bytes([next(stream) if code >> bit & 1 else 0 for bit in range(7)])
-            start = int.from_bytes(fields[:4], "little")
-            result += base[start : start + (int.from_bytes(fields[4:], "little") or 0x10000)]
-        else:
-            result += bytes([next(stream) for _ in range(code)])
-        if len(result) > MAX_BINARY_BYTES:
-            raise ValueError
-    return bytes(result)
