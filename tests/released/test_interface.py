@@ -1,4 +1,4 @@
-"""Every task, flag, JSON field, route and Python name of the first release is still there."""
+"""Every task, flag, JSON field, route and Python name of the last release is still there."""
 
 import importlib
 import json
@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from release_1 import RECORDED, Tour, task_flags
+from release_tour import RECORDED, Tour, task_flags
 from support import engine_answers, need
 
 RELEASED = json.loads((RECORDED / "interface.json").read_text())

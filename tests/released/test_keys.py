@@ -2,20 +2,9 @@
 
 import pytest
 
-from release_1 import project_on
+from release_tour import SPARK, keys_on_a_spark, project_on
 from sparkwheels import patches
-from sparkwheels.builder.budget import Budget
-from sparkwheels.workflows import pipeline
 
-SPARK = {
-    "system": "Ubuntu 24.04",
-    "executable": "/usr/bin/python3",
-    "python": "3.12",
-    "glibc": "2.39",
-    "compiler": "g++ 13.3.0",
-    "ccache": True,
-    "packages": {},
-}
 KEYS = {
     ("quick", "aarch64"): {
         "vllm": "9d021242b0d0",
@@ -84,27 +73,11 @@ HcmV?d00001
 """
 
 
-class Planned(Exception):
-    """Stops the pipeline where the compilers would start."""
-
-
-def key_of(project, component):
-    def stop(project, targets, ready, budget):
-        raise Planned({target.component: target.key for target in targets})
-
-    request = pipeline.BuildRequest(Budget(1, 1 << 30), only=[component], locked=True, builder=stop)
-    with pytest.raises(Planned) as planned:
-        pipeline.run(project, request)
-    return planned.value.args[0][component]
-
-
 @pytest.mark.parametrize("cpu", ["aarch64", "x86_64"])
 @pytest.mark.parametrize("profile", ["quick", "core"])
 def test_the_released_profiles_keep_their_locks_and_keys(state, monkeypatch, profile, cpu):
     monkeypatch.chdir(state / "shipped")
-    project = project_on(SPARK, cpu, profile)
-    keys = {component: key_of(project, component) for component in project.profile.components}
-    assert keys == KEYS[profile, cpu]
+    assert keys_on_a_spark(cpu, profile) == KEYS[profile, cpu]
 
 
 @pytest.mark.parametrize("profile", ["spark", "mxfp4", "example-plugin", "example-transformers"])

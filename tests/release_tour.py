@@ -1,18 +1,7 @@
-"""What the first release (commit df4da24) offered, and how each part of that is observed.
+"""Observe what a release offers. It runs on released commits too, so it uses public names."""
 
-`python tests/release_1.py CHECKOUT`, with that commit checked out and installed, wrote
-`interface.json` and `state.tar.xz` in tests/released. Never write them with a later commit.
-"""
-
-import dataclasses
-import importlib
-import inspect
 import json
 import os
-import shutil
-import sys
-import tarfile
-import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -21,28 +10,13 @@ import requests
 from gitserver import GitServer
 from packageserver import PackageServer
 from sparkwheels import engines, index
+from sparkwheels.builder.budget import Budget
 from sparkwheels.core.home import Home
+from sparkwheels.workflows import pipeline
 from sparkwheels.workflows.project import Project
 from support import FIXTURES, sparkwheels
 
 RECORDED = Path(__file__).with_name("released")
-PACKAGES = ("audit", "doctor", "engines", "explain", "index", "patches", "profile", "sources")
-OTHER_NAMES = {
-    "cli": ("namespace", "main"),
-    "pipeline": ("run", "Request"),
-    "project": ("Project",),
-    "recipes.base": (
-        *("CUDA_PARTS", "SHARED_ABI", "Check", "Depth", "Draft", "Facts", "Part", "Recipe"),
-        *("Submodule", "Survey", "Variables"),
-    ),
-    # The calls above take or raise these.
-    "build.budget": ("Budget",),
-    "errors": ("BadInput", "Failure", "Unreachable"),
-    "home": ("Home",),
-    "target": ("Arch",),
-    "workspace": ("Workspace",),
-}
-SHIPPED_FILES = ("pins", "patches")
 PATCH = """\
 Why: Be warmer.
 
@@ -55,6 +29,15 @@ Why: Be warmer.
 """
 DEMO = ("--profile", "demo")
 ON_HOST = (*DEMO, "--engine", "host")
+SPARK = {
+    "system": "Ubuntu 24.04",
+    "executable": "/usr/bin/python3",
+    "python": "3.12",
+    "glibc": "2.39",
+    "compiler": "g++ 13.3.0",
+    "ccache": True,
+    "packages": {},
+}
 
 
 def project_on(toolchain, cpu, name):
@@ -70,35 +53,27 @@ def project_on(toolchain, cpu, name):
     return Pinned.open(name, "host", cpu, offline=True)
 
 
-def parameters(function):
-    return [name for name in inspect.signature(function).parameters if name != "self"]
+class Planned(Exception):
+    """Stops the pipeline where the compilers would start."""
 
 
-def members(cls):
-    """Return a class's public attributes, each method with its parameters."""
-    names = set()
-    for ancestor in cls.__mro__:
-        if ancestor.__module__.startswith("sparkwheels"):
-            names |= {*vars(ancestor), *vars(ancestor).get("__annotations__", ())}
-    found = {}
-    for name in sorted(name for name in names if not name.startswith(("_", "model_"))):
-        value = inspect.getattr_static(cls, name, None)
-        is_method = inspect.isfunction(value) or isinstance(value, classmethod)
-        found[name] = parameters(getattr(cls, name)) if is_method else None
-    if dataclasses.is_dataclass(cls) or inspect.isfunction(vars(cls).get("__init__")):
-        found["__init__"] = parameters(cls.__init__)
-    return found
+def keys_on_a_spark(cpu, name):
+    """Return the key of each of a profile's wheels. Its lock must be current."""
+    project = project_on(SPARK, cpu, name)
 
+    def stop(project, targets, ready, budget):
+        raise Planned({target.component: target.key for target in targets})
 
-def python_names():
-    offered = {name: importlib.import_module(f"sparkwheels.{name}").__all__ for name in PACKAGES}
-    found = {}
-    for module, names in (offered | OTHER_NAMES).items():
-        for name in names:
-            value = getattr(importlib.import_module(f"sparkwheels.{module}"), name)
-            shape = parameters(value) if inspect.isfunction(value) else None
-            found[f"{module}:{name}"] = members(value) if inspect.isclass(value) else shape
-    return found
+    def key_of(component):
+        budget = Budget(1, 1 << 30)
+        try:
+            pipeline.run(
+                project, pipeline.BuildRequest(budget, only=[component], locked=True, builder=stop)
+            )
+        except Planned as planned:
+            return planned.args[0][component]
+
+    return {component: key_of(component) for component in project.profile.components}
 
 
 def task_flags():
@@ -174,6 +149,9 @@ class Tour:
         (self.workspace / "failed.log").write_text("a.cu:1:1: error: expected a declaration\n")
         self.run("explain", "--log", "failed.log")
         self.run("wheels.prune", "--dry-run")
+        for task in ("profiles.list", "models.list", "wheels.disk"):
+            self.run(task)
+        self.run("profiles.use", "demo")
         self.run("init", "--directory", "copy")
         self.run("index.up", "--port", "0")
         try:
@@ -222,39 +200,3 @@ class Tour:
     def __exit__(self, *_):
         self.git.stop()
         self.packages.stop()
-
-
-def save_state(root, checkout):
-    """Archive the home and the workspace, without anybody else's packages."""
-    ours = root / "state"
-    shutil.copytree(root / "workspace", ours / "workspace")
-    for folder in ("index", "wheels", "vault/v1/commits"):
-        shutil.copytree(root / "home" / folder, ours / "home" / folder)
-    for folder in SHIPPED_FILES:
-        shutil.copytree(checkout / folder, ours / "shipped" / folder)
-    (ours / "workspace/hosts.toml").write_text('format = 1\nhosts = ["localhost"]\n')
-    toolchain = Project.open("quick", "host").engine.toolchain.model_dump() | {"executable": ""}
-    (ours / "toolchain.json").write_text(json.dumps(toolchain))
-    with tarfile.open(RECORDED / "state.tar.xz", "w:xz") as archive:
-        archive.add(ours, ".")
-
-
-def record(checkout):
-    with tempfile.TemporaryDirectory() as folder, Tour(Path(folder)) as tour:
-        os.environ["SPARKWHEELS_HOME"] = f"{folder}/home"
-        releases = tour.build_two_releases()
-        tour.bundle_a_repack()
-        save_state(Path(folder), checkout)
-        tour.run_the_other_tasks(*releases)
-        tour.run_the_image_tasks()
-    interface = {"tasks": task_flags(), "python": python_names(), "json": tour.fields}
-    sections = [
-        f'"{title}": {{\n' + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in part.items()) + "\n}"
-        for title, part in interface.items()
-    ]
-    (RECORDED / "interface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
-    print("Releases:", *(release["release"] for release in releases))
-
-
-if __name__ == "__main__":
-    record(Path(sys.argv[1]))

@@ -3,7 +3,7 @@
 import json
 import os
 
-from release_1 import project_on
+from release_tour import project_on
 from sparkwheels import index, sources
 from sparkwheels.builder.budget import Budget
 from sparkwheels.core.home import Home
@@ -24,7 +24,8 @@ def demo(state):
     return project_on(json.loads((state / "toolchain.json").read_text()), "x86_64", "demo")
 
 
-def test_nothing_is_built_and_the_release_keeps_its_id(state):
+def test_nothing_is_built_and_the_release_keeps_its_id(state, keep_ubuntu):
+    keep_ubuntu()
     lock = (state / "workspace/pins/demo.lock").read_bytes()
     done = pipeline.run(demo(state), pipeline.BuildRequest(Budget(1, 1 << 30)))
     assert (done.release.id, done.promoted) == (LIVE, True)
