@@ -87,4 +87,4 @@ def test_every_task_shows_its_help(monkeypatch, capsys, task):
     with pytest.raises(SystemExit) as ended:
         cli.main()
     assert ended.value.code == 0
-    assert f"Usage: sparkwheels [--core-opts] {task} " in capsys.readouterr().out
+    assert f"Usage: sparkwheels {task} " in capsys.readouterr().out

@@ -6,13 +6,13 @@ import tomllib
 
 import pytest
 
-from release_1 import RECORDED
+from release_tour import RECORDED
 from sparkwheels import profile
 from sparkwheels.profile.drop import drop_all
 from sparkwheels.profile.inherit import merge
 from sparkwheels.profile.workspace import SHIPPED, Workspace
-from sparkwheels.recipes.flashinfer.serving import MINIMAL, SERVING
 from sparkwheels.util.errors import BadInput
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 from support import sparkwheels
 
@@ -34,7 +34,7 @@ def test_source_compiles_everything_and_excuses_nothing():
     recipes = {recipe.recipe: recipe for recipe in settings.components.values()}
     assert not [recipe for recipe in recipes.values() if recipe.wheel]
     assert recipes["vllm"].externals == "compile"
-    assert {"*", *SERVING} <= set(recipes["flashinfer-jit-cache"].settings()["modules"])
+    assert {"@all", "@serving"} <= set(recipes["flashinfer-jit-cache"].modules)
     assert recipes["flashinfer-cubin"].cubins == "arch"
     assert {"triton", "flashinfer-cubin"} <= recipes.keys()
     assert "triton-kernels" not in recipes  # It would shadow vLLM's own.
@@ -68,12 +68,12 @@ def test_offline_they_name_what_is_missing_and_what_would_work(name, missing, ho
     assert not (home.root / "locks").exists()
 
 
-@pytest.mark.parametrize(("parent", "modules"), [("quick", MINIMAL), ("spark", SERVING)])
-def test_the_modules_are_those_that_vllm_loads_and_no_server_is_needed(child, parent, modules):
-    components = child("", parent).components
-    assert components["flashinfer-jit-cache"].settings()["modules"] == sorted(modules)
-    assert components["flashinfer-cubin"].cubins == "none"
-    assert components["triton"].recipe == "triton-release"
+@pytest.mark.parametrize("name", ["quick", "core", "spark"])
+def test_a_profile_that_ships_a_lock_is_current_and_needs_only_a_package_index(name):
+    project = Project.open(name, "host", offline=True)
+    lock = current_lock(project, locked=True)
+    assert {pinned.pin.kind for _, pinned in lock.pins()} == {"package"}
+    assert project.profile.components["flashinfer-cubin"].cubins == "none"
 
 
 @pytest.mark.parametrize(
@@ -112,13 +112,14 @@ def names_in(value, path=""):
 
 
 @pytest.mark.parametrize("parent", ["quick", "core", "spark"])
-def test_all_that_the_first_release_passed_on_can_still_be_dropped(workspace, child, parent):
+@pytest.mark.parametrize("release", ["df4da24", "327b0ad"])
+def test_all_that_a_release_passed_on_can_still_be_dropped(workspace, child, release, parent):
     released = {}
-    with tarfile.open(RECORDED / "state.tar.xz") as state:
+    with tarfile.open(RECORDED / f"{release}.tar.xz") as state:
         for name in ("quick", "core", "spark"):
             [path] = [p for p in state.getnames() if p.endswith(f"shipped/pins/{name}.toml")]
             table = tomllib.load(state.extractfile(path))
-            table.pop("extends", None)
+            table = {key: table[key] for key in table if key not in ("extends", "also_drop")}
             released = merge(drop_all(released, table.pop("drop", []), {}, bool), table)
             if name == parent:
                 break

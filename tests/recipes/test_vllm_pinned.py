@@ -1,20 +1,32 @@
-"""Patch 0003 does what its header says, and the audit of profile core notices if it stops."""
+"""What we assume of the pinned vLLM, held against its real source: patch 0003, and the costs."""
 
 import re
 import shutil
 import subprocess
+from fnmatch import fnmatch
 
 import pytest
 
 from audit.samples import audit, fatbin, ids, library, wheel
 from recipes.upstream_bench import from_sdist
 from sparkwheels import patches
+from sparkwheels.core.home import Home
+from sparkwheels.recipes.vllm.source import COSTS
+from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY, estimate
 from sparkwheels.workflows.project import Project
 from support import need
 
-CMAKE = ("CMakeLists.txt", "cmake/")
 MARLIN = ("_ZN6marlin6MarlinILl1EEEvv",)
 C2X = ("_ZN7cutlass6KernelI19enable_sm80_to_sm89IiEEEvv",)
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pinned")
+    sdist = Project.open("core", offline=True).profile.components["vllm"].sdist
+    return from_sdist(
+        Home(root / "home"), sdist, ("CMakeLists.txt", "cmake/", "csrc/"), root / "src"
+    )
 
 
 def chosen_archs(tree, offered, target="12.1a"):
@@ -28,11 +40,10 @@ def chosen_archs(tree, offered, target="12.1a"):
 
 
 @pytest.mark.network
-def test_the_pinned_vllm_compiles_marlin_for_the_target_and_skips_c2x(home, tmp_path):
+def test_the_pinned_vllm_compiles_marlin_for_the_target_and_skips_c2x(tree):
     need(shutil.which("cmake"), "cmake")
     project = Project.open("core", offline=True)
     version = project.stored_lock().components["vllm"].version
-    tree = from_sdist(home, f"vllm=={version}", CMAKE, tmp_path)
 
     def c2x_archs():
         text = (tree / "CMakeLists.txt").read_text()
@@ -45,6 +56,27 @@ def test_the_pinned_vllm_compiles_marlin_for_the_target_and_skips_c2x(home, tmp_
     assert chosen_archs(tree, ["8.0+PTX", "9.0+PTX"], "9.0a") == ["9.0a"]
     assert chosen_archs(tree, c2x_archs()) == []
     assert chosen_archs(tree, c2x_archs(), "8.9") == ["8.9"]
+
+
+@pytest.mark.network
+def test_every_cost_still_matches_a_file(tree):
+    objects = [f"{path.relative_to(tree)}.o" for path in tree.glob("csrc/**/*.cu")]
+    unmatched = [glob for glob, *_ in COSTS if not any(fnmatch(name, glob) for name in objects)]
+    assert unmatched == ["*flash_fwd*"]  # FlashAttention is an external.
+
+
+@pytest.mark.network
+def test_each_cutlass_gemm_for_a_gb10_gets_more_memory_than_an_ordinary_file(tree):
+    def builds_a_gemm(path):
+        text = path.read_text()
+        headers = (path.parent / name for name in re.findall(r'#include "(.*\.cuh)"', text))
+        is_builder = "CollectiveBuilder" in text and "arch::Sm120" in text
+        return is_builder or any(builds_a_gemm(header) for header in headers if header.exists())
+
+    gemms = [path.relative_to(tree) for path in tree.glob("csrc/**/*.cu") if builds_a_gemm(path)]
+    assert gemms
+    reserved = {str(path): estimate(f"{path}.o", {}, list(COSTS))[0] for path in gemms}
+    assert [name for name, memory in reserved.items() if memory < 4 * DEFAULT_MEMORY] == []
 
 
 @pytest.mark.parametrize(
