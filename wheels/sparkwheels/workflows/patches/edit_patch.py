@@ -204,9 +204,7 @@ class PatchEdit:
         contents = {start: file.read_bytes() for start, file in destination.copies.items()}
         # The edit comes last, so that an interrupted save loses no form.
         for start, content in (contents | {destination.start: data}).items():
-            # Resolve the path, or a linked patch would be replaced by a plain file.
-            with files.atomic(self._file(start).resolve()) as partial:
-                partial.write_bytes(content)
+            files.save(self._file(start), content)
 
     def _hash(self, form: Version) -> str | None:
         path = self.project.workspace.patch(self.name).files.get(form)
