@@ -1,9 +1,15 @@
+import re
 import shutil
 import subprocess
 
 import pytest
 
+from serving.test_servers import python_image
+from sparkwheels.core.platforms import parse_cpu
+from sparkwheels.engines.commands import ContainerSpec, EngineClient
+from sparkwheels.image.mods import add_mods
 from sparkwheels.scripts import apply_mods, install_layer
+from sparkwheels.util.errors import Failure
 from support import need
 
 DIFF = "--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-old\n+new\n"
@@ -77,3 +83,24 @@ def test_a_diff_that_spells_out_the_usual_path_applies(tmp_path, base_has_packag
     subprocess.run(["patch", "-p1", "-d", tmp_path], input=diff, text=True, check=True)
     assert (site / "vllm/a.py").read_text() == "new\n"
     assert (usual / "torch").exists() == base_has_packages
+
+
+def test_a_layer_of_mods_gets_no_secret_and_keeps_no_variable(rig, home, tmp_path, monkeypatch):
+    image = python_image(rig)
+    for name, value in rig.store("podman-head").env.items():
+        monkeypatch.setenv(name, value)
+    mods = {"@theirs/show": tmp_path / "show", "mods/stale": tmp_path / "stale"}
+    for folder, script in zip(mods.values(), ["set > seen", "exit 1"], strict=True):
+        folder.mkdir()
+        (folder / "run.sh").write_text(f"#!/bin/sh\n{script}")
+    env = {"MODE": "fast", "HF_TOKEN": "hunter2", "MIRROR": "https://me:hunter2@example.org"}
+    with pytest.raises(Failure, match="mod stale failed") as failure:
+        add_mods(home, "podman", parse_cpu(), image, mods, env)
+    assert re.findall(r"--skip-mod \S+", failure.value.hint) == ["--skip-mod mods/stale"]
+
+    del mods["mods/stale"]
+    tag = add_mods(home, "podman", parse_cpu(), image, mods, env)
+    client = EngineClient("podman")
+    seen = client.run(ContainerSpec(tag, ["cat", "mods/show/seen"]))
+    assert "MODE='fast'" in seen and "hunter2" not in seen
+    assert "MODE=" not in str(client.inspect_image(tag))
