@@ -123,6 +123,8 @@ FAILURES = {
     "compile-error": ['/my src/a.cu(12): error #20-D: identifier "x" is undefined'],
     "cuda-tool-error": ["ptxas /tmp/a.ptx, line 9; error   : Feature 'tcgen05' not supported"],
     "link-error": ["a.cpp:(.text+0x5): undefined reference to `f()'"],
+    "ninja-error": ["ninja: error: loading 'build.ninja': No such file or directory"],
+    "ninja-step-failed": ["FAILED: [code=127] include/Ops.h.inc"],
     "cmake-error": ["CMake Error at CMakeLists.txt:7 (find_package):"],
     "python-exception": [
         "ValueError: no such thing",

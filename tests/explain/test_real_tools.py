@@ -13,6 +13,11 @@ from support import need
 
 PTX = ".version 8.8\n.target sm_90\n.address_size 64\n.entry k() {\nnonsense;\n}\n"
 CMAKE = 'cmake_minimum_required(VERSION 3.20)\nproject(x NONE)\nmessage(FATAL_ERROR "no CUTLASS")\n'
+NINJA = """import subprocess
+open("build.ninja", "w").write("rule cc\\n  command = ./tblgen\\n{rules}\\n")
+if subprocess.run("ninja").returncode:
+    raise RuntimeError("the extension was not built")
+"""
 TWO_ERRORS = "\nint f() { return first; }\nint g() { return second; }\n"
 CASES = {
     "nvcc": ("nvcc -c a.cu", "a.cu", TWO_ERRORS, "compile-error", ["a.cu(2)", "first"]),
@@ -59,6 +64,20 @@ CASES = {
         "int f();\nint main() { return f(); }",
         "link-error",
         ["a.cpp:2", "f()"],
+    ),
+    "ninja under setuptools": (
+        f"{sys.executable} setup.py",
+        "setup.py",
+        NINJA.format(rules="build a.o: cc a.cc"),
+        "ninja-error",
+        ["'a.cc', needed by 'a.o'"],
+    ),
+    "a step of ninja under setuptools": (
+        f"{sys.executable} setup.py",
+        "setup.py",
+        NINJA.format(rules="build a.inc: cc"),
+        "ninja-step-failed",
+        ["a.inc", "tblgen: not found"],
     ),
     "cmake": (
         "cmake -B out .",
