@@ -24,6 +24,13 @@ def test_a_shared_file_counts_once_and_each_part_says_what_frees_it(home, monkey
     assert uses[1].freed_by.startswith("wheels.prune --days 0")
 
 
+def test_models_are_found_where_hf_hub_cache_puts_them(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "working_engines", list)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    (tmp_path / "weights").write_bytes(os.urandom(MEGABYTE))
+    assert [(use.holds, use.place) for use in disk.disk_use(home)] == [("models", str(tmp_path))]
+
+
 def test_layers_under_several_images_count_once():
     assert disk.unshared_bytes({("a",): 10, ("a", "b"): 15, ("a", "c", "d"): 30, ("e",): 1}) == 36
 

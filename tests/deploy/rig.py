@@ -101,10 +101,10 @@ class Store:
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 
-    def add(self, tags, layers, labels=None):
+    def add(self, tags, layers, labels=None, cpu=None):
         digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
         config = {
-            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[cpu or platform.machine()],
             "os": "linux",
             "created": "2020-01-01T00:00:00Z",
             "config": {"Env": ["PATH=/bin"], "Labels": labels or {}},

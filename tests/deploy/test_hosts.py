@@ -50,7 +50,7 @@ def test_hosts_kept_in_the_workspace(workspace, encoding):
         ("hosts = [a]", "line 1"),
         ('hosts = "a"', "must be a list"),
         ('host = ["a"]', "unknown key 'host'"),
-        ('format = 2\nhosts = ["a"]', "only format = 1"),
+        ('format = 2\nhosts = ["a"]', "needs a newer sparkwheels"),
     ],
 )
 def test_a_bad_hosts_file_is_named(workspace, text, cause):
@@ -59,6 +59,11 @@ def test_a_bad_hosts_file_is_named(workspace, text, cause):
     with pytest.raises(BadInput, match=cause) as caught:
         choose_hosts("all", workspace)
     assert "hosts.toml" in caught.value.message
+
+
+def test_a_format_in_quotes_is_the_same_format(workspace):
+    (workspace.root / "hosts.toml").write_text('format = "1"\nhosts = ["a"]')
+    assert [host.name for host in choose_hosts("all", workspace)] == ["a"]
 
 
 def test_an_image_is_named_by_release_or_by_tag():

@@ -8,6 +8,9 @@ import pytest
 
 from deploy.rig import data_layer, program, shell_layer, tar_of, unique
 from serving.test_servers import python_layer
+from sparkwheels.core.platforms import PLATFORMS, parse_cpu
+from sparkwheels.deploy.hosts.host import LOCALHOST, Host
+from sparkwheels.deploy.shipping.ship import common_cpu
 from support import sparkwheels
 
 KINDS = ("classic", "containerd", "podman")
@@ -160,3 +163,32 @@ def test_someone_elses_vllm_node_stays_reachable(rig):
     assert read(rig.store(host), "vllm-node-x", "/word") == b"two"
     assert read(rig.store(host), re.search(r"It is now (\S+);", notes[0])[1], "/word") == b"theirs"
     assert "It is now" not in notes[1]
+
+
+def test_a_hosts_own_image_of_any_tag_does_not_dangle(rig):
+    source, host, tag = rig.store("podman-head"), rig.host("classic"), unique("mine")
+    rig.store(host).add([tag], [shell_layer(), tar_of({"word": tag.encode()})])
+    source.add([tag], [shell_layer(), tar_of({"word": b"ours"})])
+    done, _ = ship(rig, source, tag, host)
+    rig.store(host)("image", "prune", "--force")
+    assert read(rig.store(host), tag, "/word") == b"ours"
+    kept_as = re.search(r"It is now (\S+);", done.stderr)[1]
+    assert read(rig.store(host), kept_as, "/word") == tag.encode()
+
+
+def test_an_image_goes_only_to_hosts_of_its_cpu_unless_the_platform_is_named(rig):
+    other = next(cpu for cpu in PLATFORMS if cpu != parse_cpu())
+    source, host, tag = rig.store("classic-head"), rig.host("podman"), unique("foreign")
+    source.add([tag], [data_layer("data", 10)], cpu=other)
+    _, report = ship(rig, source, tag, host)
+    assert f"is for {PLATFORMS[other]}" in report[host]["error"]
+    words = ("image.ship", "--tag", tag, "--hosts", host, "--platform", PLATFORMS[other])
+    done = sparkwheels(*words, env=rig.env | source.env)
+    assert done.returncode == 0, done.stdout
+    assert rig.store(host)("image", "inspect", tag)
+
+
+def test_the_release_to_ship_is_that_of_the_hosts_cpu(tmp_path, monkeypatch):
+    spark = program(tmp_path, "ssh", "case $* in *down*) exit 255;; esac; echo Hello; echo aarch64")
+    monkeypatch.setenv("PATH", spark["PATH"])
+    assert common_cpu([LOCALHOST, Host.parse("down"), Host.parse("spark")]) == "aarch64"

@@ -113,3 +113,23 @@ def test_mtus_must_agree_on_the_ports_in_use(port, status):
         return spark(number, interfaces=ports)
 
     assert agreement.mtu([node(1, None), node(2, port)]).status == status
+
+
+@pytest.mark.parametrize(
+    ("release", "cma_free", "options", "status"),
+    [
+        ("6.17.0-1008-nvidia", 100, "quiet", "ok"),
+        ("7.0.0-1019-nvidia", 4_000_000, "quiet", "failed"),
+        ("7.0.0-1020-nvidia", 4_000_000, "quiet", "failed"),  # By its sign, whatever its name.
+        ("7.0.0-1019-nvidia", 100, "quiet", "warning"),
+        ("7.0.0-1019-nvidia", 100, "quiet kho=off", "ok"),
+    ],
+)
+def test_the_kernel_that_breaks_rdma(tmp_path, release, cma_free, options, status):
+    (tmp_path / "sys/kernel").mkdir(parents=True)
+    (tmp_path / "sys/kernel/osrelease").write_text(f"{release}\n")
+    (tmp_path / "cmdline").write_text(f"{options}\n")
+    (tmp_path / "meminfo").write_text(f"CmaTotal:  131072 kB\nCmaFree:  {cma_free} kB\n")
+    finding = machine.kernel(spark(kernel=inspect_host.kernel(tmp_path)))
+    assert finding.status == status
+    assert ("kho=off" in (finding.hint or "")) == (status != "ok")

@@ -1,6 +1,7 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
@@ -32,7 +33,7 @@ def named_hosts(flag: str) -> "tuple[Host, ...]":
     return host_list(flag).hosts
 
 
-def image_reference(profile: str, release: str, tag: str) -> str:
+def image_reference(profile: str, release: str, tag: str, platform: str = "") -> str:
     """Return the image that the flags name. By default, that is the promoted release's."""
     from sparkwheels import index
     from sparkwheels.core.home import Home
@@ -42,29 +43,41 @@ def image_reference(profile: str, release: str, tag: str) -> str:
     choose_reference(profile, release, tag)  # Refuses bad flags before the index is asked.
     home, profile, release = Home.find(), profile.lower(), release.strip()
     if release and len(release) < RELEASE_ID_DIGITS:
-        release = index.find_release(home, profile, parse_cpu(), release).id
+        release = index.find_release(home, profile, parse_cpu(platform), release).id
     elif not (release or tag):
         # The tag `latest` moves only with image.build, and so lags behind a rollback.
         try:
-            promoted = index.promoted(home, profile, parse_cpu())
+            promoted = index.promoted(home, profile, parse_cpu(platform))
             release = promoted.id if promoted else ""
         except Unreachable as failure:
             console.warn(f"taking the image that was built last, because {failure.message}")
     return choose_reference(profile, release, tag)
 
 
-@command("image.ship", hosts="Like a,b (default: all, those in hosts.toml or .env).", **IMAGE_HELP)
+@command(
+    "image.ship",
+    hosts="Like a,b (default: all, those in hosts.toml or .env).",
+    platform="linux/arm64 or linux/amd64 (default: that of the hosts).",
+    **IMAGE_HELP,
+)
 def ship(
     hosts: str = "all",
     profile: str = DEFAULT_PROFILE,
     release: str = "",
     tag: str = "",
     engine: str = "auto",
+    platform: str = "",
 ) -> Outcome:
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
-    from sparkwheels.deploy.shipping.ship import ship
+    from sparkwheels.core.platforms import PLATFORMS, parse_cpu
+    from sparkwheels.deploy.shipping.ship import common_cpu, ship
 
-    shipment = ship(image_reference(profile, release, tag), named_hosts(hosts), engine)
+    targets = named_hosts(hosts)
+    cpu = parse_cpu(platform) if platform or tag else common_cpu(targets)
+    if cpu != parse_cpu():  # So that a hint says how to build for it.
+        hints.given_flags["platform"] = PLATFORMS[cpu]
+    reference = image_reference(profile, release, tag, cpu)
+    shipment = ship(reference, targets, engine, cpu if platform else None)
     image, deliveries = shipment.image, shipment.deliveries
     rows = [
         (

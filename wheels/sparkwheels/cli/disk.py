@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 
 from sparkwheels.cli.command import Outcome, command
 from sparkwheels.util import console
@@ -17,11 +18,20 @@ def disk() -> Outcome:
     total = sum(use.bytes for use in uses)
     nearest = next(folder for folder in (home.root, *home.root.parents) if folder.exists())
     free = shutil.disk_usage(nearest).free
-    rows = [(console.size(use.bytes), use.holds, use.place, use.freed_by) for use in uses]
+    rows = [
+        (console.size(use.bytes), f"{use.holds}, in {_short(use.place, home.root)}", use.freed_by)
+        for use in uses
+    ]
     return Outcome(
         {"bytes": total, "free": free, "parts": [asdict(use) for use in uses]},
         [
-            console.table(("size", "what", "where", "freed by"), rows),
-            f"{console.size(total)} in all; the disk of {home.root} has {console.size(free)} free.",
+            console.table(("size", "what", "freed by"), rows),
+            f"{console.size(total)} in all. The home is {home.root}, and its disk has "
+            f"{console.size(free)} free.",
         ],
     )
+
+
+def _short(place: str, home: Path) -> str:
+    """Name a folder of the home by its path inside that."""
+    return "the home" if place == str(home) else place.removeprefix(f"{home}/")

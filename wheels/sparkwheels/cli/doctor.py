@@ -1,9 +1,14 @@
 from collections import Counter
 from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.util import console
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 
 @command(
@@ -19,6 +24,7 @@ def doctor(
     profile: str = DEFAULT_PROFILE,
     release: str = "",
     engine: str = "auto",
+    platform: str = "",
 ) -> Outcome:
     """Check that a host is ready to build and to serve."""
     from sparkwheels.cli.cluster import named_hosts
@@ -26,19 +32,21 @@ def doctor(
     from sparkwheels.doctor import DoctorRequest, examine
 
     nodes = named_hosts(hosts) if hosts else ()
-    checks = examine(DoctorRequest(Home.find(), profile, release, tag, python, engine, nodes))
-    rows = [
-        (
-            c.host or "all",
-            c.name,
-            c.status,
-            "\n".join(filter(None, (c.detail, hints.with_user_flags(c.hint or "")))),
-        )
-        for c in checks
+    request = DoctorRequest(Home.find(), profile, release, tag, python, engine, nodes, platform)
+    checks = examine(request)
+    text: list[RenderableType] = []
+    for host, group in groupby(checks, key=lambda check: check.host if hosts else None):
+        rows = [(check.name, check.status, check.detail) for check in group]
+        text += [f"{host or 'All hosts'}:"] if hosts else []
+        text.append(console.table(("check", "status", ""), rows))
+    # Below the tables, a command has the whole width.
+    remedies = [
+        f"{check.name}{f' on {check.host}' if hosts and check.host else ''}: {check.hint}"
+        for check in checks
+        if check.hint
     ]
-    first = 0 if hosts else 1
-    table = console.table(("host", "check", "status", "")[first:], (row[first:] for row in rows))
+    text += ["", *map(hints.with_user_flags, remedies)]
     counts = Counter(check.status for check in checks)
     summary = ", ".join(f"{status}: {count}" for status, count in sorted(counts.items()))
     ok = not counts["failed"]
-    return Outcome({"ok": ok, "checks": [asdict(c) for c in checks]}, [table, summary], ok)
+    return Outcome({"ok": ok, "checks": [asdict(c) for c in checks]}, [*text, summary], ok)

@@ -24,6 +24,7 @@ class Link:
     interface: Interface  # On which the nodes find each other.
     rdma: tuple[str, ...]  # The devices that carry the data.
     ring_size: int = 0  # If the nodes are cabled in a ring, with a subnet for each cable.
+    idle: tuple[str, ...] = ()  # Devices of the same ports that cannot be used.
 
     @property
     def address(self) -> str:
@@ -63,19 +64,31 @@ def find_links(nodes: Sequence[Node], names: Sequence[str] = (), control: str = 
             f"the nodes share no IPv4 subnet{where}. Their interfaces:\n" + "\n".join(found),
             "Connect them, and give each an address of its own in one subnet.",
         )
-    # A Spark's one port shows as two RDMA devices, each with half the bandwidth: use them all.
-    has_rdma, _ = best = max(map(_weakest_end, shared))
+    best = max(map(_weakest_end, shared))
+    has_rdma = best[0]
     rails = [ends for ends in shared if has_rdma and _weakest_end(ends) == best]
     is_ring = not rails and len(nodes) > 2 and _is_ring(usable)
+    ranks = range(len(nodes))
+    if is_ring:
+        carriers = [_cabled_to_others(usable, rank) for rank in ranks]
+    else:
+        carriers = [[interface for ends in rails for interface in ends[rank]] for rank in ranks]
+    # A Spark's port shows as two RDMA devices, each with half the bandwidth. One that has no
+    # address still carries data, except in a ring, where NCCL picks each device by its subnet.
+    spares = [_twins_without_address(*pair) for pair in zip(nodes, carriers, strict=True)]
+    can_use_spares = not is_ring and len(set(map(len, spares))) == 1
     links = []
-    for rank, end in enumerate(max(allowed, key=_weakest_end)):
-        if is_ring:
-            carriers = _cabled_to_others(usable, rank)
-        else:
-            carriers = [interface for ends in rails for interface in ends[rank]]
-        devices = tuple(device for interface in carriers for device in interface.rdma)
-        links.append(Link(max(end, key=_quality), devices, len(nodes) if is_ring else 0))
+    for end, used, spare in zip(max(allowed, key=_weakest_end), carriers, spares, strict=True):
+        devices = [device for interface in used for device in interface.rdma]
+        devices += spare if can_use_spares else []
+        idle = tuple(twin for interface in used for twin in interface.twins if twin not in devices)
+        links.append(Link(max(end, key=_quality), (*devices,), len(nodes) if is_ring else 0, idle))
     return links
+
+
+def _twins_without_address(node: Node, carriers: Sequence[Interface]) -> list[str]:
+    with_address = {device for interface in node.interfaces for device in interface.rdma}
+    return [twin for interface in carriers for twin in interface.twins if twin not in with_address]
 
 
 def ring_order(nodes: Sequence[Node]) -> list[Node] | None:

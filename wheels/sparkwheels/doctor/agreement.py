@@ -48,6 +48,12 @@ def link(nodes: Sequence[Node]) -> CheckResult:
     detail = "; ".join(f"{node.host}: {end.interface}" for node, end in ends)
     if speed := min(end.interface.speed for _, end in ends):
         detail += f"; {speed / 1000:g} Gb/s"
+    if idle := [f"{node.host} {device}" for node, end in ends for device in end.idle]:
+        return CheckResult(
+            "warning",
+            f"{detail}; half of a port is idle: {', '.join(idle)}",
+            "Give the port's second interface an address on each node, in a subnet of their own.",
+        )
     if all(end.rdma and node.rdma_devices for node, end in ends):
         ring = " over a ring of cables" if ends[0][1].ring_size else ""
         return CheckResult("ok", f"{detail}, with RDMA{ring}")

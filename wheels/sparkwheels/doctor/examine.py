@@ -37,6 +37,7 @@ class DoctorRequest:
     python: str = ""
     engine: str = "auto"
     hosts: tuple[Host, ...] = ()
+    platform: str = ""  # The one to build for.
 
     @property
     def image(self) -> str:
@@ -62,6 +63,7 @@ def examine(request: DoctorRequest) -> list[HostCheck]:
     ]
     reports = [report.result() for report in started]
     cpu = next((report.node.cpu for report in reports if report.node), parse_cpu())
+    cpu = parse_cpu(request.platform) if request.platform else cpu
     together = {"index": lambda: lookup.check(cpu), **_agreement(reports, request)}
     return [*(check for report in reports for check in report.checks), *_run(None, together)]
 
@@ -82,6 +84,7 @@ def _validated(request: DoctorRequest) -> DoctorRequest:
     for host in request.hosts:
         host.command(["true"])  # Reads SPARKWHEELS_SSH.
     engines.check_choice(request.engine)
+    parse_cpu(request.platform)
     engine = request.engine.strip().lower()
     return replace(request, profile=request.profile.lower(), python=python, engine=engine)
 
@@ -122,11 +125,15 @@ def _examine_host(host: Host, request: DoctorRequest, lookup: IndexLookup) -> _H
         "gpu": lambda: machine.gpu(node, to_run),
         "gpu runtime": lambda: machine.gpu_runtime(node),
         "driver": lambda: machine.driver(node, to_run),
+        "kernel": lambda: machine.kernel(node),
         "memory": lambda: machine.memory(node),
         "disk": lambda: machine.disk(node, state),
         "downloads": lambda: machine.downloads(node),
         "environment": describe_environment,
     }
+    if host.is_local and node.cpu != "aarch64":
+        is_required = parse_cpu(request.platform) == "aarch64"
+        checks["arm64"] = lambda: machine.emulation(is_required=is_required)
     nccl = None
     if target and found:
         outside = list(os.environ) if host.is_local else []

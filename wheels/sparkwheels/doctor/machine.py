@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sparkwheels.core.platforms import Arch
 from sparkwheels.core.release import Release
 from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.engines.emulation import require_emulator
 from sparkwheels.image.naming import DRIVER_LABEL, RELEASE_LABEL
 from sparkwheels.recipes.doctor import CheckResult, listing
 from sparkwheels.util.console import size
@@ -13,6 +14,7 @@ from sparkwheels.util.errors import Failure
 GB = 10**9
 LARGEST_COMPILE = 10 * GB
 FREE_MEMORY_SHARE = 0.75
+KERNELS_THAT_BREAK_RDMA = ("7.0.0-1019-nvidia",)
 LOW_DISK, FULL_DISK = 40 * GB, 2 * GB
 
 
@@ -98,6 +100,31 @@ def driver(node: Node, release: Release | None) -> CheckResult:
     return CheckResult("ok", f"{version} is new enough for release {name}")
 
 
+def kernel(node: Node) -> CheckResult:
+    """Find the kernel fault that makes RDMA's `ibv_reg_mr` fail once memory is short."""
+    facts = node.kernel
+    if facts is None:
+        return CheckResult("skipped", "the host does not tell its kernel")
+    has_fault = facts.cma_free > facts.cma_total
+    if not has_fault and (facts.release not in KERNELS_THAT_BREAK_RDMA or facts.kho_is_off):
+        return CheckResult("ok", facts.release)
+    detail = f"{facts.release} makes RDMA fail (ibv_reg_mr) when memory is short"
+    if has_fault:
+        detail += ": its CmaFree is above its CmaTotal"
+    is_cabled = any(interface.rdma for interface in node.interfaces)
+    hint = "Add kho=off to the kernel's options in /etc/default/grub, run update-grub, and reboot."
+    return CheckResult("failed" if has_fault and is_cabled else "warning", detail, hint)
+
+
+def emulation(*, is_required: bool) -> CheckResult:
+    """Check that this machine can build for a Spark, although its CPU is another."""
+    try:
+        require_emulator("aarch64")
+    except Failure as failure:
+        return CheckResult("failed" if is_required else "skipped", failure.message, failure.hint)
+    return CheckResult("ok", "can build for Sparks, with --platform linux/arm64")
+
+
 def memory(node: Node) -> CheckResult:
     facts = node.memory
     detail = f"{size(facts.available)} of {size(facts.total)} available"
@@ -132,5 +159,5 @@ def downloads(node: Node) -> CheckResult:
     return CheckResult(
         "warning",
         f"unfinished: {listing(node.models.unfinished)}",
-        "Finish each with `hf download MODEL`, with HF_TOKEN set if it is gated.",
+        "Finish each with `sparkwheels models.download MODEL`, with HF_TOKEN set if it is gated.",
     )

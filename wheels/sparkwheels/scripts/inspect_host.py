@@ -103,16 +103,29 @@ def nvidia_smi(query: str) -> tuple[list[list[str]], str]:
     return [line.split(", ") for line in done.stdout.splitlines() if ", " in line], ""
 
 
+def field(text: str, name: str) -> str:
+    """Return the value of a line like "Name: value", as files in /proc have them."""
+    values = (line.partition(":")[2] for line in text.splitlines() if line.startswith(name))
+    return next(values, "").strip()
+
+
+def kilobytes(text: str, name: str) -> int:
+    """Return a field that is given in kB, in bytes."""
+    return int(field(text, name).split(" ")[0] or 0) << 10
+
+
+def kernel(proc: Path = Path("/proc")) -> dict[str, Any]:
+    totals = read(proc / "meminfo")
+    return {
+        "release": read(proc / "sys/kernel/osrelease"),
+        "cma_total": kilobytes(totals, "CmaTotal:"),
+        "cma_free": kilobytes(totals, "CmaFree:"),
+        "kho_is_off": "kho=off" in read(proc / "cmdline").split(),
+    }
+
+
 def memory(proc: Path = Path("/proc")) -> dict[str, Any]:
     """Return the total and available memory, and the three processes that hold the most."""
-
-    def field(text: str, name: str) -> str:
-        values = (line.partition(":")[2] for line in text.splitlines() if line.startswith(name))
-        return next(values, "").strip()
-
-    def kilobytes(text: str, name: str) -> int:
-        return int(field(text, name).split(" ")[0] or 0) << 10
-
     # What a process holds on the GPU comes out of the same memory, and is not in its RSS.
     rows, _ = nvidia_smi("--query-compute-apps=pid,used_memory")
     on_gpu = {pid: int(used) << 20 for pid, used in rows if used.isdigit()}
@@ -136,6 +149,22 @@ def link(directory: Path) -> dict[str, Any]:
     return {"speed": int(speed) if speed.isdigit() else 0, "rdma": rdma}
 
 
+def twins(directory: Path) -> list[str]:
+    """List the other active RDMA devices of an interface's port.
+
+    A Spark's port is wired to two PCIe roots. So it shows as two devices, whose PCI addresses
+    differ only in their domain, and each carries half of the bandwidth.
+    """
+    own = (directory / "device").resolve().name
+    found = []
+    for sibling in directory.parent.iterdir():
+        address = (sibling / "device").resolve().name
+        if address != own and address.partition(":")[2] == own.partition(":")[2]:
+            devices = sibling.glob("device/infiniband/*")
+            found += [d.name for d in devices if "ACTIVE" in read(d / "ports/1/state")]
+    return sorted(found)
+
+
 def interfaces() -> list[dict[str, Any]]:
     """List the network interfaces that have a link and an IPv4 address."""
     found = []
@@ -152,7 +181,8 @@ def interfaces() -> list[dict[str, Any]]:
             if struct.unpack_from("H", flags, 16)[0] & (IFF_RUNNING | IFF_LOOPBACK) == IFF_RUNNING:
                 with_mask = ipaddress.IPv4Interface((address[20:24], socket.inet_ntoa(mask[20:24])))
                 mtu = struct.unpack_from("i", size, 16)[0]
-                details = link(Path("/sys/class/net", name))
+                details = link(directory := Path("/sys/class/net", name))
+                details["twins"] = twins(directory) if details["rdma"] else []
                 found.append({"name": name, "address": str(with_mask), "mtu": mtu, **details})
     return found
 
@@ -195,4 +225,6 @@ def describe(engines: dict[str, list[list[str]]]) -> dict[str, Any]:
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         "processes": process_limit(),
         "models": models(),
+        "ssh_address": "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]),
+        "kernel": kernel(),
     }

@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from sparkwheels.util import process
 from sparkwheels.util.errors import BadInput
@@ -24,6 +26,7 @@ _HOST = re.compile(
     r"(?::(?P<port>[0-9]{1,5}))?",
     re.ASCII,
 )
+Unstored = Annotated[tuple[str, ...], Field(exclude=True)]  # A server's record leaves these out.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Host:
     name: str  # As the user wrote it.
     destination: str
     port: int | None = None
+    copy_names: Unstored = field(default=(), compare=False)  # COPY_HOSTS, of the whole cluster.
+    route: Unstored = field(default=(), compare=False)  # SSH's options for another link to it.
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -57,7 +62,8 @@ class Host:
         if self.is_local:
             return list(argv)
         port = ["-p", str(self.port)] if self.port else []
-        return [*_ssh(), *SSH_OPTIONS, *port, "--", self.destination, process.quote(argv)]
+        options = [*self.route, *SSH_OPTIONS, *port]  # Of two values, SSH takes the first.
+        return [*ssh_command(), *options, "--", self.destination, process.quote(argv)]
 
     def __str__(self) -> str:
         return self.name
@@ -66,7 +72,7 @@ class Host:
 LOCALHOST = Host("localhost", "localhost")
 
 
-def _ssh() -> list[str]:
+def ssh_command() -> list[str]:
     try:
         return shlex.split(os.environ.get(SSH_VARIABLE, "")) or ["ssh"]
     except ValueError as error:

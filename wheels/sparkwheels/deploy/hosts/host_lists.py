@@ -9,16 +9,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dotenv.parser import parse_stream
+from pydantic import ValidationError
 
 from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.profile.user_files import Format
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
-from sparkwheels.util.errors import BadInput, about, suggest
+from sparkwheels.util.errors import BadInput, about
+from sparkwheels.util.frozen import Frozen
 
 HOSTS_FILE = "hosts.toml"
 ENV_FILE = ".env"
 EVERY_HOST = "all"
 MAX_HOSTS = 64
+
+
+class HostsFile(Frozen):
+    format: Format = 1
+    hosts: list[str]
 
 
 @dataclass(frozen=True)
@@ -57,17 +65,15 @@ def _workspace_file(folder: Path) -> Path:
 
 def _parse_toml(text: str) -> HostList:
     try:
-        document = tomllib.loads(text)
+        return HostList(_parse_hosts(HostsFile.model_validate(tomllib.loads(text)).hosts))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(str(error)) from error
-    if document.pop("format", 1) != 1:
-        raise BadInput("this sparkwheels reads only format = 1", "Upgrade sparkwheels.")
-    if unknown := sorted(document.keys() - {"hosts"}):
-        raise BadInput(f"unknown key {unknown[0]!r}", suggest(unknown[0], ["format", "hosts"]))
-    names = document.get("hosts")
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise BadInput("hosts must be a list of names", 'Write it like: hosts = ["a", "b"]')
-    return HostList(_parse_hosts(names))
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "value_error":
+            raise BadInput(str(first["ctx"]["error"])) from error
+        message, hint = "hosts must be a list of names", 'Write it like: hosts = ["a", "b"]'
+        raise BadInput(message, hint) from error
 
 
 def _parse_env(text: str) -> HostList:
@@ -82,28 +88,31 @@ def _parse_env(text: str) -> HostList:
             prefix, _, name = line.key.partition("_")
             if prefix.upper() == "CONTAINER" and name.upper() != "NAME":
                 env[name] = line.value or ""
-    if not settings.get("CLUSTER_NODES"):
+    copy_hosts = _split(settings.get("COPY_HOSTS", ""))
+    names = _split(settings.get("CLUSTER_NODES", "")) or (copy_hosts and ["localhost", *copy_hosts])
+    if not names:
         raise BadInput("it has no CLUSTER_NODES", "Write it like: CLUSTER_NODES=spark1,spark2")
     port = settings.get("MASTER_PORT", "").strip()
     if port and not (port.isdecimal() and 0 < int(port) < 65000):
         raise BadInput(f"MASTER_PORT is {port!r}", "Give a port's number, like 29501.")
     if devices := _split(settings.get("IB_IF", "")):
         env.setdefault("NCCL_IB_HCA", ",".join(devices))
-    # The list names the machine that reads it by its address, and that may have no key for itself.
+    copy_names = tuple(Host.parse(name).address for name in copy_hosts)
     hosts = tuple(
-        replace(host, destination="localhost") if _is_own_address(host.name) else host
-        for host in _parse_hosts(_split(settings["CLUSTER_NODES"]))
+        replace(host, destination=_destination(host), copy_names=copy_names)
+        for host in _parse_hosts(names)
     )
     return HostList(hosts, settings.get("ETH_IF", "").strip(), int(port) if port else None, env)
 
 
-def _is_own_address(name: str) -> bool:
+def _destination(host: Host) -> str:
+    """Return "localhost" for an address of this machine, which may have no SSH key for itself."""
     try:
         with socket.socket() as probe:
-            probe.bind((str(ipaddress.IPv4Address(name)), 0))
+            probe.bind((str(ipaddress.IPv4Address(host.name)), 0))
     except (OSError, ValueError):
-        return False
-    return True
+        return host.destination
+    return "localhost"
 
 
 def _split(text: str) -> list[str]:

@@ -31,6 +31,7 @@ class StoredImage:
     layers: tuple[str, ...]  # Digests of the uncompressed layers, lowest first.
     labels: dict[str, str]
     content: str  # A hash of the CPU, the layers and the settings.
+    platform: str = ""  # Like linux/arm64.
 
     @classmethod
     def from_inspection(cls, inspection: dict[str, Any], store: str) -> Self:
@@ -39,7 +40,8 @@ class StoredImage:
         settings = {key: config[key] for key in _SETTINGS if config.get(key)}
         tags = (_portable_tag(tag, store) for tag in inspection["RepoTags"] or () if "@" not in tag)
         content = fingerprint([inspection["Architecture"], layers, settings])
-        return cls(inspection["Id"], tuple(tags), layers, config.get("Labels") or {}, content)
+        labels, platform = config.get("Labels") or {}, f"linux/{inspection['Architecture']}"
+        return cls(inspection["Id"], tuple(tags), layers, labels, content, platform)
 
     def __str__(self) -> str:
         release = self.labels.get(naming.RELEASE_LABEL, "unknown")

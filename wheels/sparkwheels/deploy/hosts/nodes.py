@@ -9,7 +9,6 @@ from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.engines.commands import ENGINES, EngineClient
 from sparkwheels.scripts import SCRIPTS
-from sparkwheels.util import process
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import Frozen
 
@@ -50,6 +49,7 @@ class Interface(Frozen):
     speed: int  # Mb/s, or 0 if unknown.
     rdma: tuple[str, ...]
     mtu: int = 0
+    twins: tuple[str, ...] = ()  # The same port's other RDMA devices.
 
     def __str__(self) -> str:
         return f"{self.name} {self.address}"
@@ -60,6 +60,13 @@ class ModelCache(Frozen):
     hub: str
     free: int
     unfinished: tuple[str, ...]
+
+
+class Kernel(Frozen):
+    release: str
+    cma_total: int  # The contiguous memory allocator's, in bytes.
+    cma_free: int
+    kho_is_off: bool  # Kexec handover.
 
 
 class Node(Frozen):
@@ -76,6 +83,8 @@ class Node(Frozen):
     open_files: int  # This user's hard limits.
     processes: int
     models: ModelCache
+    ssh_address: str = ""  # The address on which SSH reached it.
+    kernel: Kernel | None = None
 
     def working_engine(self) -> NodeEngine:
         if self.engine is None:
@@ -91,17 +100,6 @@ class Node(Frozen):
         """This node's engine, as reached from here."""
         engine = self.working_engine()
         return remote.engine_client(self.host, engine.program, engine.store)
-
-    def command(self, *words: str) -> list[str]:
-        """Return the command that gives `words` to this node's engine."""
-        return self.host.command([self.working_engine().program, *words])
-
-    def run_engine(self, *words: str) -> str:
-        """Give `words` to this node's engine, and return its output."""
-        try:
-            return process.run(self.command(*words), timeout=remote.ANSWER_SECONDS)
-        except process.CommandFailed as error:
-            raise Failure(f"`{words[0]}` failed: {error.output.strip()}") from error
 
     def images(self) -> list[StoredImage]:
         found = self.client.images(intermediate=True)

@@ -30,10 +30,6 @@ def python_command(host: Host) -> list[str]:
     return host.command(loader(sys.executable if host.is_local else "python3"))
 
 
-def script_input(script: Path, request: Sequence[Any]) -> str:
-    return ScriptCall(script, *request).line
-
-
 def call(
     host: Host,
     script: Path,

@@ -5,18 +5,20 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import mode
 from typing import Literal
 
-from sparkwheels.deploy.hosts import pipes
+from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
+from sparkwheels.deploy.hosts import fast_link, pipes
 from sparkwheels.deploy.hosts.host import LOCALHOST, Host
 from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import try_each
 from sparkwheels.deploy.shipping import archive
 from sparkwheels.engines.commands import ContainerSpec, Mount
-from sparkwheels.image.tags import move_tag
+from sparkwheels.image.tags import retag
 from sparkwheels.scripts import SCRIPTS
-from sparkwheels.util import console
+from sparkwheels.util import console, process
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.script_call import ScriptCall, loader
 
@@ -46,7 +48,18 @@ class _Transfer:
     layers: frozenset[str]
 
 
-def ship(reference: str, hosts: Sequence[Host], engine: str = "auto") -> Shipment:
+def common_cpu(hosts: Sequence[Host]) -> Cpu:
+    """Return the CPU that most of the other hosts have, or this machine's if none answers."""
+    others = [host for host in hosts if not host.is_local]
+    answers = try_each(lambda host: process.run(host.command(["uname", "-m"])), others)
+    cpus = [cpu for answer in answers for cpu in PLATFORMS if cpu in str(answer).split()]
+    return mode(cpus) if cpus else parse_cpu()
+
+
+def ship(
+    reference: str, hosts: Sequence[Host], engine: str = "auto", cpu: Cpu | None = None
+) -> Shipment:
+    """Copy an image to hosts. It must be for `cpu`, or by default for each host's own CPU."""
     source = inspect_node(LOCALHOST, reference, engine)
     program = source.working_engine().program
     if (image := source.image) is None:
@@ -54,7 +67,7 @@ def ship(reference: str, hosts: Sequence[Host], engine: str = "auto") -> Shipmen
 
     results: dict[str, Delivery] = {}
     transfers: list[_Transfer] = []
-    planned = try_each(partial(_plan_transfer, source, image, engine), hosts)
+    planned = try_each(partial(_plan_transfer, source, image, engine, cpu), hosts)
     for host, transfer in zip(hosts, planned, strict=True):
         if isinstance(transfer, Failure):
             results[host.name] = _failed(host, transfer)
@@ -81,16 +94,26 @@ def _failed(host: Host, failure: Failure, bytes_sent: int = 0) -> Delivery:
     return Delivery(host.name, "failed", 0, bytes_sent, failure.message, failure.hint)
 
 
-def _plan_transfer(source: Node, image: StoredImage, engine: str, host: Host) -> _Transfer | None:
+def _plan_transfer(
+    source: Node, image: StoredImage, engine: str, cpu: Cpu | None, host: Host
+) -> _Transfer | None:
     """Work out which layers a host lacks. If it has the whole image, tag that and return None."""
     node = inspect_node(host, engine=engine)
+    wanted = PLATFORMS[cpu or parse_cpu(node.cpu)]
+    if wanted != image.platform and not host.is_local:
+        raise Failure(
+            f"the image is for {image.platform}, not {wanted}",
+            f"Run wheels.all and then image.build, both with --platform {wanted}.",
+        )
     held = node.images()
     for candidate in held:
         if _is_same(source, image, node, candidate):
             with suppress(Failure):
                 _verify_and_tag(node, candidate, image)
                 return None
-    return _Transfer(node, frozenset(image.layers[image.layers_held(held) :]))
+    return _Transfer(
+        fast_link.for_copying(node), frozenset(image.layers[image.layers_held(held) :])
+    )
 
 
 def _has_containerd(*nodes: Node) -> bool:
@@ -175,4 +198,4 @@ def _verify_and_tag(node: Node, theirs: StoredImage, ours: StoredImage) -> None:
     node.client.check_layers(theirs.id)
     for tag in ours.tags:
         if tag not in theirs.tags:
-            move_tag(node.run_engine, theirs.id, tag, node.host.name)
+            retag(node.client, theirs.id, tag, node.host.name)

@@ -9,6 +9,9 @@ from sparkwheels.core.home import Home
 from sparkwheels.deploy.caches import jit_volumes
 from sparkwheels.engines.commands import EngineClient, working_engines
 from sparkwheels.image import naming
+from sparkwheels.scripts import inspect_host
+from sparkwheels.util import console
+from sparkwheels.util.errors import Failure
 
 PRUNE = "wheels.prune"
 PRUNE_CACHES = "wheels.prune --days 0"
@@ -42,7 +45,11 @@ def disk_use(home: Home) -> list[DiskUse]:
     """Return all that takes any space, the largest first."""
     uses = [*_folders(home)]
     for client in working_engines():
-        uses += [_images(client), _volumes(client)]
+        for measure in (_images, _volumes):
+            try:
+                uses.append(measure(client))
+            except Failure as failure:
+                console.warn(f"the total leaves out some of {client.program}'s data: {failure}")
     return sorted((use for use in uses if use.bytes), key=lambda use: -use.bytes)
 
 
@@ -51,7 +58,7 @@ def _folders(home: Home) -> Iterator[DiskUse]:
     for name, holds, freed_by in FOLDERS:
         folder = home.root / name
         yield DiskUse(str(folder), holds, _new_bytes(folder, counted), freed_by)
-    models = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface", "hub")
+    models = Path(inspect_host.models()["hub"])
     freed_by = "deleting a model's folder there"
     yield DiskUse(str(models), "models", _new_bytes(models, counted), freed_by)
 

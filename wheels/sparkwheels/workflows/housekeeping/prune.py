@@ -1,19 +1,21 @@
 """Free disk. The vault, and whatever a kept release needs, are never touched."""
 
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparkwheels import index
 from sparkwheels.builder import usage
 from sparkwheels.core.home import Home
+from sparkwheels.core.release import Release
 from sparkwheels.deploy.caches import jit_volumes
-from sparkwheels.engines.commands import EngineClient, working_engines
+from sparkwheels.engines.commands import ENGINES, EngineClient
 from sparkwheels.engines.layers import REPOSITORY
 from sparkwheels.image import naming
-from sparkwheels.util import files, process
+from sparkwheels.util import console, files
+from sparkwheels.workflows.housekeeping import images
 from sparkwheels.workflows.housekeeping.leftovers import find_leftovers
 
 DAY_SECONDS = 86400
@@ -27,7 +29,7 @@ CACHES = (
     "checks/*",
     "model-files/*",
 )
-WHOLE_CACHES = ("ccache", "uv", "environments/*/uv-cache")  # They have no dates of use to go by.
+WHOLE_CACHES = ("ccache", "uv", "environments/*/uv-cache")  # These do not record their last use.
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,16 @@ def prune(home: Home, keep: int, days: int, dry_run: bool) -> Pruning:
         ]
         doomed = list(dict.fromkeys(doomed))
         sizes = pruned.sizes | dict(zip(doomed, _sizes(doomed), strict=True))
-        tags = {naming.tag(release.profile, release.id) for release in pruned.dropped}
-        images, volumes = [], []
-        for client in working_engines():
-            removed = _prune_images(client, tags, dry_run)
-            images += removed
-            volumes += jit_volumes.prune(client.program, set(removed), dry_run)
+        tags, volumes = _prune_engines(home, pruned.dropped, dry_run)
         for path in () if dry_run else doomed:
             if path.parent == home.work:  # A killed build has not recorded what it measured.
                 usage.save_costs(home, usage.Usage.read(path))
             files.remove(path)
-    return Pruning([f"{r.profile} {r.id}" for r in pruned.dropped], sizes, images, volumes)
+    return Pruning([f"{r.profile} {r.id}" for r in pruned.dropped], sizes, tags, volumes)
 
 
 def _sizes(paths: list[Path]) -> Iterator[int]:
-    """Environments share their files as hard links; each file is counted once."""
+    """Yield each path's size. A file with several hard links counts once."""
     seen: set[int] = set()
     for path in paths:
         found = {s.st_ino: s.st_size for s in map(Path.lstat, (path, *path.rglob("*")))}
@@ -80,26 +77,28 @@ def _sizes(paths: list[Path]) -> Iterator[int]:
         seen.update(found)
 
 
-def _prune_images(client: EngineClient, dropped: set[str], dry_run: bool) -> list[str]:
-    """Remove dropped releases' images, and the layers that no remaining image stands on."""
-    images = client.images(label=naming.LAYER_LABEL)
-    stacks = {tag: image["RootFS"]["Layers"] for image in images for tag in image["RepoTags"] or ()}
-    kept = [s for tag, s in stacks.items() if tag not in dropped and not tag.startswith(REPOSITORY)]
-    gone = [stacks[tag] for tag in dropped & stacks.keys()]
+def _prune_engines(
+    home: Home, dropped: Iterable[Release], dry_run: bool
+) -> tuple[list[str], list[str]]:
+    """Return the images and the volumes that were removed from Docker and Podman."""
+    tags = {naming.tag(release.profile, release.id) for release in dropped}
+    tags |= {tag for tag in images.waiting_tags(home) if not _is_released_again(home, tag)}
+    removed, volumes, waiting = [], [], set()
+    for client in map(EngineClient, filter(shutil.which, ENGINES)):
+        if client.problem():
+            waiting |= tags
+            continue
+        gone, left = images.prune_images(client, tags, dry_run)
+        removed += gone
+        volumes += jit_volumes.prune(client.program, set(gone), dry_run)
+        waiting.update(left)
+        for tag in left:
+            console.warn(f"a container uses {tag}; a later wheels.prune will remove it")
+    if not dry_run:
+        images.save_waiting_tags(home, waiting)
+    return removed, volumes
 
-    def under(stack: list[str], others: list[list[str]]) -> bool:
-        return any(other[: len(stack)] == stack for other in others)
 
-    def only_for_dropped(stack: list[str]) -> bool:
-        is_mod_layer = any(under(release, [stack]) for release in gone)
-        return (under(stack, gone) or is_mod_layer) and not under(stack, kept)
-
-    doomed = [
-        tag
-        for tag, stack in sorted(stacks.items(), key=lambda item: -len(item[1]))
-        if tag in dropped or (tag.startswith(REPOSITORY) and only_for_dropped(stack))
-    ]
-    for tag in () if dry_run else doomed:
-        with suppress(process.CommandFailed):  # A container is using it.
-            client.remove_image(tag)
-    return doomed
+def _is_released_again(home: Home, tag: str) -> bool:
+    profile, _, release_id = tag.rpartition("/")[2].partition(":")
+    return not tag.startswith(REPOSITORY) and bool(index.release_state(home, profile, release_id))
