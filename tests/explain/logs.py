@@ -178,7 +178,7 @@ FAILURES = {
         "NotImplementedError: No NvFp4 MoE backend supports the deployment configuration.",
     ],
     "mamba-cache": ["ValueError: max_num_seqs (256) exceeds available Mamba cache blocks (90)."],
-    "kv-cache-too-small": ["ValueError: No available memory for the cache blocks."],
+    "kv-cache-too-small": ["ValueError: To serve at least one request with the max seq len"],
     "memory-profiling": ["AssertionError: Error in memory profiling. Initial free memory 9 GiB"],
     "harmony-vocabulary": ["openai_harmony.HarmonyError: error downloading or loading vocab file"],
     "generation-stalled": [throughput(0, running=1)],
@@ -346,6 +346,14 @@ FAILURES = {
         "docker: Error response from daemon: pull access denied for demo",
     ],
     "patch-file-missing": ["Checking patch a/b.h...\nerror: a/b.h: No such file or directory"],
+    "loader-memory": ["RuntimeError: buffer_size (900 B) exceeds device memory budget (400 B)"],
+    "no-room-beside-weights": ["ValueError: No available memory for the cache blocks. Try more."],
+    "transformers-too-new": [
+        "AttributeError: DemoTokenizer has no attribute all_special_tokens_extended",
+        "ValueError: 'demo' is already used by a Transformers config, pick another name.",
+        "ImportError: cannot import name 'is_torch_fx_available' from 'transformers.utils' (/a.py)",
+        "AttributeError: 'DynamicCache' object has no attribute 'seen_tokens'",
+    ],
     "default-architecture": ["-- CUDA target architectures: 7.5"],
     "unknown-variable": [
         "WARNING 12-25 08:00:00 [interface.py:1707] Unknown vLLM environment variable detected: "
@@ -353,6 +361,7 @@ FAILURES = {
     ],
 }
 ENDINGS = {
+    "nodes-never-met": "sparkwheels: waiting for all 2 nodes to meet at 192.0.2.1, port 29600",
     "stalled-at-attention": "INFO 12-25 08:00:09 [cuda.py:551] Using FLASHINFER attention backend",
     "stalled-at-download": "INFO 12-25 08:00:09 [weight_utils.py:481] Using model weights format",
 }

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from explain.logs import AFTERMATH, BUILDING, ENDINGS, FAILURES, SERVING, STARTING, finding
+from explain.test_context import CASES
 from explain.test_real_tools import RESOLVER_CASES
 from explain.test_recorded import RECORDED
 from sparkwheels.explain.signatures import signatures
@@ -44,6 +45,7 @@ pasted = pytest.mark.parametrize("paste", PASTINGS.values(), ids=PASTINGS)
 
 def test_every_signature_has_an_example():
     shown = {*FAILURES, *ENDINGS, *RECORDED.values(), *(case[-1] for case in RESOLVER_CASES)}
+    shown |= {name for name, _, _ in CASES}
     assert {each.name for each in signatures()} == shown - {"python-exception", None}
 
 

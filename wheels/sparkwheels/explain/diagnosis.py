@@ -53,7 +53,12 @@ def diagnose(log: Log) -> Diagnosis:
     best, survived = run.best(), run.survived
     if best and survived and best.signature.name == survived.signature.name:
         survived = None
-    return Diagnosis(best.finding() if best else None, survived.finding() if survived else None)
+    finding = best.finding() if best else None
+    behind = run.cause_behind(best) if best and best.rank is Rank.VERDICT else None
+    if finding and behind:
+        cause = f"{finding.cause} Line {behind.number} tells more: {behind.finding().cause}"
+        finding = finding.model_copy(update={"cause": cause})
+    return Diagnosis(finding, survived.finding() if survived else None)
 
 
 def _read(log: Log) -> Run:
@@ -83,5 +88,5 @@ def _first_to_fail(matches: Mapping[str, Match]) -> str:
 
 def _strength(match: Match) -> int:
     """Order a node's own errors before those that another node's failure can bring about."""
-    is_error = match.rank is Rank.CAUSE or match.signature.name == unknown.NAME
-    return 0 if is_error and not match.signature.blames_peer else match.rank
+    is_error = match.rank <= Rank.CAUSE or match.signature.name == unknown.NAME
+    return Rank.VERDICT if is_error and not match.signature.blames_peer else match.rank

@@ -1,6 +1,5 @@
 """Reads a log of any size a block at a time, and finds lines in a block quickly."""
 
-import codecs
 import io
 import re
 from bisect import bisect_left
@@ -8,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
+
+import webencodings
 
 from sparkwheels.explain.line import Line, parse_line
 from sparkwheels.util.errors import BadInput
@@ -29,8 +30,8 @@ class Block:
         self.text, self.start, self.end = text, start, end
         self._lines_before = lines_before
         self._positions: dict[str, list[int]] = {}
-        # A log repeats a few words, apart from its numbers. Looking for a needle among those first
-        # saves nearly all the passes over the text.
+        # Without its digits, a log has few distinct words. A needle with a word that is not among
+        # them needs no pass over the text.
         lines = set(text.encode().translate(None, DIGITS).splitlines())
         self._vocabulary = b" ".join(set(b" ".join(lines).translate(PUNCTUATION_TO_SPACES).split()))
 
@@ -110,11 +111,8 @@ def _words(needle: str) -> list[bytes]:
 
 
 def _texts(stream: io.BufferedReader) -> Iterator[str]:
-    start = stream.peek(8)
-    if start.startswith(ARCHIVES):
+    if stream.peek(8).startswith(ARCHIVES):
         raise BadInput("that is an archive or a program, not a log", "Unpack the log first.")
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    reader = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace", newline="")
-    while text := reader.read(BLOCK):
-        yield ESCAPE.sub("", text + reader.readline(MARGIN))
-    reader.detach()
+    chunks = iter(lambda: stream.read(BLOCK) + stream.readline(MARGIN), b"")  # Of whole lines.
+    texts, _ = webencodings.iter_decode(chunks, webencodings.UTF8, "replace")
+    return (ESCAPE.sub("", text) for text in texts)

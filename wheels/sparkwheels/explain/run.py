@@ -13,13 +13,13 @@ PROMPT = re.compile(r"\S+@\S+:\S*[$#]")
 
 
 class Run:
-    """Give it each block of a log in turn, and then ask for `best` and `survived`."""
+    """The state of one run. Call `read` for each block of its log, and then `best`."""
 
     def __init__(self) -> None:
         self.survived: Match | None = None  # The latest known error that the run got past.
-        self._matches: dict[
-            str, Match
-        ] = {}  # The first of each signature, since the last progress.
+        # The first match of each signature since the last progress.
+        self._matches: dict[str, Match] = {}
+        self._excused: set[str] = set()  # The signatures whose warnings are expected in this log.
         self._exception: Match | None = None
         self._earlier_run: Match | None = None
         self._dying = False
@@ -34,6 +34,7 @@ class Run:
             for signature in signatures()
             if any(map(block.positions, (*signature.needles, *signature.cleared_by)))
         ]
+        self._excused |= {s.name for s in signatures() if any(map(block.positions, s.excused_by))}
         span = LogSpan(block, block.start, block.end)
         events = [(line, self._launched) for line in milestones.LAUNCHED.lines_in(span)]
         events += [(line, self._started) for line in milestones.STARTED.lines_in(span)]
@@ -47,9 +48,15 @@ class Run:
         """Return the earliest match of the best rank."""
         return self._best_of(self._ending(), self._earlier_run)
 
+    def cause_behind(self, verdict: Match) -> Match | None:
+        """Return the known failure, if any, that came before one of our scripts gave up."""
+        causes = (match for match in self._matches.values() if match.rank is Rank.CAUSE)
+        earlier = (match for match in causes if match.number < verdict.number)
+        return min(earlier, key=lambda match: match.number, default=None)
+
     def _launched(self) -> None:
         failure = self._best_of()
-        if failure and (self._dying or failure.rank is Rank.CAUSE):
+        if failure and (self._dying or failure.rank <= Rank.CAUSE):
             self._earlier_run = replace(failure, rank=max(failure.rank, Rank.EARLIER_RUN))
             self._matches.clear()
         self._exception = None
@@ -106,6 +113,8 @@ class Run:
                 continue
             for line in rest.lines_with(signature.needles):
                 match = signature.match(span.block, line)
+                if match and match.rank >= Rank.WARNING and signature.name in self._excused:
+                    continue
                 if match and (not held or match.rank < held.rank):
                     held = self._matches[signature.name] = match
                     if match.rank == signature.rank or signature.lasting:

@@ -19,7 +19,7 @@ from sparkwheels.explain.log import Block, LogSpan
 from sparkwheels.util.frozen import Frozen
 
 # Where two signatures of one rank match a line, the one that is listed first wins.
-FILES = ("kernels", "models", "cluster", "installing", "building", "host")
+FILES = ("own", "kernels", "models", "cluster", "installing", "building", "host")
 QUIET_LEVELS = ("DEBUG", "INFO", "WARNING")
 SOURCE_CODE = re.compile(r"""raise |assert |except |f?"[^"]*"\)?,?$|\d+ \| """)
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,6 +29,7 @@ MAX_EVIDENCE_LINE = 500
 class Rank(IntEnum):
     """How well a match explains a failure, best first."""
 
+    VERDICT = 0  # One of our own scripts says that it failed, and why.
     CAUSE = 1
     ENDING = 2  # The log's last line, at which runs are known to stop.
     SYMPTOM = 3  # An error with several possible causes, or an unknown exception.
@@ -47,15 +48,18 @@ class Signature(Frozen):
     needles: tuple[str, ...] = ()
     pattern: re.Pattern[str]
     levels: tuple[str, ...] = ()
+    preceding: int = 0
     following: int = 0
     until: re.Pattern[str] | None = None
     detail: re.Pattern[str] | None = None
+    raised_in: re.Pattern[str] | None = None
     packages: dict[str, str] = {}
     harmless: re.Pattern[str] | None = None
     fatal: bool = False
     lasting: bool = False
     blames_peer: bool = False
     cleared_by: tuple[str, ...] = ()
+    excused_by: tuple[str, ...] = ()
     yields_to: tuple[str, ...] = ()
     cause: str
     next_step: str
@@ -80,10 +84,16 @@ class Signature(Frozen):
         handled = tracebacks.was_handled(block, line)
         if handled and "WARNING" not in self.levels:
             return None
-        evidence = (line, *self._following(block, line))
-        if self.detail and not self.detail.search(" ".join(each.text for each in evidence)):
+        if self.raised_in and not any(map(self.raised_in.search, tracebacks.frames(block, line))):
             return None
+        above = list(islice(block.before(line.start), self.preceding))
+        evidence = (*reversed(above), line, *self._following(block, line))
         values = found.groupdict(default="")
+        if self.detail:
+            detail = self.detail.search(" ".join(each.text for each in evidence))
+            if not detail:
+                return None
+            values |= detail.groupdict(default="")
         if self.packages:
             prefix = next(filter(values["file"].startswith, self.packages), None)
             if prefix is None:

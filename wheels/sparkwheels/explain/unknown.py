@@ -54,6 +54,13 @@ BY_FRAME = (
         "Read every node's log and `dmesg`, and run `sparkwheels doctor --hosts`.",
     ),
     (
+        r"/transformers_modules/",
+        "It was raised in the model's own code, which most often was written for an older "
+        "transformers.",
+        "Leave out --trust-remote-code if vLLM knows the model. Otherwise override transformers "
+        "with the version in its config.json, as in pins/example-transformers.toml.",
+    ),
+    (
         r"deep_gemm",
         "It was raised in DeepGEMM, much of which does not support a GB10.",
         "Try VLLM_USE_DEEP_GEMM=0. A model that cannot do without it needs another vLLM.",
