@@ -188,7 +188,8 @@ def test_any_version_is_read_if_its_fields_are_known(resolve, version):
 
 
 def test_a_mod_can_be_skipped_by_its_name_or_the_last_part_of_it(resolve):
-    spec = resolve("model: a/b\nmods: [mods/a, mods/b, '@x/c']", skip_mods=["mods/a/", "c"])
+    text = "model: a/b\nmods: [mods/a, mods/b, '@x/c']"
+    spec = resolve(text, mods=["./d"], skip_mods=["mods/a/", "c", "d"])
     assert [mod.name for mod in spec.mods] == ["mods/b"]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparkwheels.deploy.hosts import pipes, remote
+from sparkwheels.deploy.hosts import fast_link, pipes, remote
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.shipping import file_store
 from sparkwheels.util import console
@@ -45,12 +45,13 @@ def copy_files(node: Node, files: FileSet, root: str, record: str) -> int:
         missing = missing_on(node, files, root, record)
         require_space(files.bytes_left(missing), node.models.free, node.models.hub)
         if missing:
+            node = fast_link.for_copying(node)
             try:
                 sent = _send(node, files, missing, root, record)
             except Failure:
                 if not any(missing.values()):
                     raise
-                # What an earlier copy left may have been damaged. The node has thrown that out.
+                # The part that an earlier copy left may be damaged. The node has now deleted it.
                 sent = _send(node, files, missing_on(node, files, root, record), root, record)
         remote.call(node.host, FILE_STORE, "link", root=root, links=files.links, texts=files.texts)
     return sent

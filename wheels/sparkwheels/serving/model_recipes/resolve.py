@@ -98,7 +98,8 @@ def resolve_model(
         words = recipe_needs.without_ray(recipe, words, notes)
         words = permissions.drop_reserved_flags(words, overrides, origin.is_users_own, notes)
         env = permissions.drop_reserved_variables(command.env, origin.is_users_own, notes)
-        mod_names = find_mods.without_skipped(recipe.mods, skip_mods)
+        kept_mods = find_mods.without_skipped([*recipe.mods, *mods], skip_mods)
+        mod_names = [name for name in recipe.mods if name in kept_mods]
         code = permissions.code_in(words, env, mod_names, set_flags)
 
         words += flags
@@ -121,7 +122,7 @@ def resolve_model(
         count, words = recipe_needs.count_nodes(recipe, words, nodes, user_sets_size, notes)
         vllm_flags.whole_number(words, "--port", vllm_flags.DEFAULT_PORT)
         all_mods = [find_mods.recipe_mod(workspace, name, origin) for name in mod_names]
-    all_mods += [find_mods.users_mod(workspace, name) for name in mods]
+    all_mods += [find_mods.users_mod(workspace, name) for name in mods if name in kept_mods]
     if skip_mods:
         words = recipe_needs.with_stock_memory_limit(words, all_mods, notes)
     words, memory_note = vllm_flags.limit_memory(words)
