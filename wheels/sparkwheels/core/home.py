@@ -73,6 +73,18 @@ class Home:
             yield
 
     @contextmanager
+    def shared(self, name: str, doing: str) -> Iterator[None]:
+        """Hold the lock `name` beside other readers, once no run holds it as `exclusive`."""
+        (self.root / "run").mkdir(parents=True, exist_ok=True)
+        with (self.root / "run" / f"{name}.lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                console.say(f"Waiting for another run that is {doing}")
+                fcntl.flock(file, fcntl.LOCK_SH)
+            yield
+
+    @contextmanager
     def exclusive(self, name: str, doing: str) -> Iterator[None]:
         """Hold the lock `name`, waiting for any other run that is `doing` the same."""
         from filelock import FileLock, Timeout
