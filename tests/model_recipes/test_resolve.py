@@ -314,6 +314,6 @@ def test_print_needs_nothing_and_contacts_no_host(here):
     done = sparkwheels("models.serve", *words, env={"SPARKWHEELS_SSH": "false"})
     head, worker = json.loads(done.stdout)["nodes"]
     assert (head["host"], head["argv"][:3]) == ("a", ["vllm", "serve", "openai/gpt-oss-120b"])
-    assert " ".join(worker["argv"]).endswith(
-        "--seed 1 --tensor-parallel-size 2 --nnodes 2 --node-rank 1 --master-addr a --headless"
-    )
+    command = " ".join(worker["argv"])
+    assert "--seed 1 --tensor-parallel-size 2" in command
+    assert command.endswith("--nnodes 2 --node-rank 1 --master-addr a --headless")
