@@ -12,6 +12,7 @@ from rich.console import Console
 
 from sparkwheels import cli
 from sparkwheels.cli import command, help
+from sparkwheels.cli.views import plan
 from sparkwheels.util import console, urls
 from sparkwheels.util.errors import Failure
 from support import CHECKOUT
@@ -162,6 +163,20 @@ def test_a_table_fits_without_splitting_words(terminal, columns):
     console.show(console.table([f"c{number}" for number in range(columns)], [row]))
     assert max(map(len, terminal().splitlines())) <= 80
     assert terminal().count(name) == columns - 1
+
+
+@pytest.mark.parametrize(
+    ("why", "summary"),
+    [
+        (["never built here"], "never built here"),
+        (["patches: none -> warm.patch"], "patches: none -> warm.patch"),
+        ([f"modules: [] -> {['xqa'] * 99}", 'ptx: "a" -> "b"'], "ptx: a -> b; changed: modules"),
+        (["needs demo: 0123456789ab -> ba9876543210"], "changed: demo"),
+        (["recipe: a, revision 1 -> b, revision 1", "torch: none -> 2"], "recipe: a -> b"),
+    ],
+)
+def test_a_plan_says_in_a_few_words_what_changed(why, summary):
+    assert plan.in_few_words(why) == summary
 
 
 def test_a_password_reaches_neither_an_error_nor_its_json(run, monkeypatch):

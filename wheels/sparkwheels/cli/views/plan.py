@@ -1,15 +1,21 @@
 """What wheels.plan prints."""
 
+import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sparkwheels.builder.estimate import WheelEstimate
+from sparkwheels.builder.estimate import Estimate, WheelEstimate
 from sparkwheels.util import console
 from sparkwheels.workflows.building.forecast import Forecast
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-COLUMNS = ("component", "version", "action", "time", "why")
+COLUMNS = ("component", "version", "action", "time")
+CHANGES_NAMED = 3
+LONGEST_CHANGE = 60
+_CHANGE = re.compile(r"(?P<label>[^:]+): (?P<before>.*) -> (?P<after>.*)", re.DOTALL)
+_HASH = re.compile(r"[0-9a-f]{12}")
 
 
 def as_data(forecast: Forecast) -> dict[str, Any]:
@@ -40,30 +46,51 @@ def as_data(forecast: Forecast) -> dict[str, Any]:
 
 
 def as_text(forecast: Forecast) -> "list[RenderableType]":
-    total, rows = forecast.estimate, []
+    total, rows, reasons = forecast.estimate, [], []
     for wheel in forecast.wheels:
-        estimate = total.wheels.get(wheel.target.component)
-        action = _action(estimate) if estimate else wheel.action
-        time = (
-            console.rough_duration(estimate.seconds)
-            if estimate and estimate.kind != "unknown"
-            else ""
-        )
-        why = "\n".join(wheel.why)
-        rows.append((wheel.target.component, wheel.target.version, action, time, why))
+        name, estimate = wheel.target.component, total.wheels.get(wheel.target.component)
+        action, time = str(wheel.action), ""
+        if estimate:
+            action = _action(estimate)
+            time = "" if estimate.kind == "unknown" else console.rough_duration(estimate.seconds)
+        rows.append((name, wheel.target.version.partition("+")[0], action, time))
+        reasons += [(name, in_few_words(wheel.why))] if wheel.why else []
     text: list[RenderableType] = [console.table(COLUMNS, rows)]
-    if total.wheels:
-        line = (
-            f"About {console.rough_duration(total.seconds)}, and {console.size(total.disk)} of disk"
-        )
-        if total.compiles.files:
-            line += (
-                f"; up to {total.compiles.files} files, in {console.size(total.memory)} of memory"
-            )
-        unknown = [name for name, wheel in total.wheels.items() if wheel.kind == "unknown"]
-        left_out = ", ".join(["downloads", *(f"what {name} compiles" for name in unknown)])
-        text.append(f"{line}. That leaves out {left_out} and smoke.")
-    return text
+    if reasons:
+        text += ["", console.table(("why", ""), reasons)]
+    return [*text, "", _cost(total)] if total.wheels else text
+
+
+def in_few_words(why: Sequence[str]) -> str:
+    """Sum up the reasons to build a wheel. Hashes and long lists are left to --json."""
+    shown, labels = [], []
+    for reason in why:
+        change = _CHANGE.fullmatch(reason)
+        if not change:
+            shown.append(reason)
+        elif change["label"] == "recipe":  # Nearly every other input then differs too.
+            before, after = (change[side].partition(",")[0] for side in ("before", "after"))
+            return "its recipe was revised" if before == after else f"recipe: {before} -> {after}"
+        elif len(reason) <= LONGEST_CHANGE and not _HASH.search(reason):
+            shown.append(reason.replace('"', ""))
+        else:
+            labels.append(change["label"].removeprefix("needs ").removeprefix("input "))
+    more = max(len(shown) - CHANGES_NAMED, 0) + max(len(labels) - CHANGES_NAMED, 0)
+    changed = [*labels[:CHANGES_NAMED], *([f"{more} more"] if more else [])]
+    return "; ".join(
+        [*shown[:CHANGES_NAMED], *([f"changed: {', '.join(changed)}"] if changed else [])]
+    )
+
+
+def _cost(total: Estimate) -> str:
+    left = " more" if total.resumes else ""
+    line = f"About {console.rough_duration(total.seconds)}{left}"
+    line += f", and {console.size(total.disk)} of disk"
+    if total.compiles.files:
+        line += f"; up to {total.compiles.files} files, in {console.size(total.memory)} of memory"
+    unknown = [name for name, wheel in total.wheels.items() if wheel.kind == "unknown"]
+    left_out = f", and what is compiled for {', '.join(unknown)}" if unknown else ""
+    return f"{line}.\nThat leaves out downloads{left_out}."
 
 
 def _action(estimate: WheelEstimate) -> str:
