@@ -1,23 +1,35 @@
-"""Download finished wheels from an index instead of building them."""
+"""Take finished wheels and kept parts from the index or a cache, instead of building them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from sparkwheels import index
-from sparkwheels.builder import store
-from sparkwheels.builder.finalize import read_record
-from sparkwheels.builder.plan import Target
+from sparkwheels.builder import parts, store
+from sparkwheels.builder.finalize import Record, read_record
+from sparkwheels.builder.plan import Target, key_of
 from sparkwheels.builder.store import Result
 from sparkwheels.core.home import Home
+from sparkwheels.exports.caches import Caches
+from sparkwheels.exports.errors import Untrusted
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 
+if TYPE_CHECKING:
+    from sparkwheels.exports.reader import Export
+
 PARALLEL_FETCHES = 4
+Item = TypeVar("Item")
+Fetched = TypeVar("Fetched")
 
 
-def find_or_fetch(home: Home, targets: Sequence[Target], cpu: str) -> dict[str, Result]:
-    """Return the wheels that this host has stored or that the index has, by component."""
+def find_or_fetch(
+    home: Home, targets: Sequence[Target], cpu: str, caches: Caches | None = None
+) -> dict[str, Result]:
+    """Return the wheels that this host, else the index, else a cache has, by component."""
     results = {t.component: found for t in targets if (found := store.find(home, t))}
     lacking = [target for target in targets if target.component not in results]
     # Ask first, because connecting may have to start a server.
@@ -25,7 +37,37 @@ def find_or_fetch(home: Home, targets: Sequence[Target], cpu: str) -> dict[str, 
     if on_index:
         with index.connect(home) as client:
             results |= fetch_wheels(home, client, on_index, cpu)
+    if caches:
+        in_cache = [t for t in lacking if t.component not in results and caches.holder(t.key)]
+        fetched = in_parallel(partial(_fetch_from_caches, home, caches), in_cache)
+        results |= {result.wheel.component: result for result in fetched if result}
     return results
+
+
+def fetch_parts(home: Home, caches: Caches, targets: Sequence[Target]) -> None:
+    """Fetch the kept parts of the cached wheel that is most like each target.
+
+    Only a running build knows the names of its parts, and by then it has no network.
+    """
+    for target in targets:
+        if similar := caches.most_similar(target.locked.name, target.identity, target.platform):
+            export, wheel = similar
+            lacking = [name for name in wheel.parts if not parts.verify(home.parts / name)]
+            if lacking:
+                with console.progress(f"{target.component}: fetching {len(lacking)} kept parts"):
+                    in_parallel(partial(_fetch_part, caches, export), lacking)
+
+
+def download_exported(export: "Export", filename: str, key: str) -> tuple[Path, Record]:
+    """Download a wheel from an export, and check that its own record gives this key."""
+    size = export.large_file(filename).size
+    with console.progress(f"Fetching {filename.partition('+')[0]}", "bytes") as report:
+        path = export.download(filename, lambda done: report(done, size))
+    record = read_record(path)
+    if not record.key == key_of(record.inputs) == key:
+        path.unlink()
+        raise Untrusted(f"{filename} of {export.location} was not built from its key's inputs")
+    return path, record
 
 
 def fetch_wheel(home: Home, client: index.Index, target: Target, cpu: str) -> Result | None:
@@ -53,11 +95,40 @@ def fetch_wheels(
     home: Home, client: index.Index, targets: Sequence[Target], cpu: str
 ) -> dict[str, Result]:
     """Fetch several wheels in parallel, and return those that the index has, by component."""
+    results = in_parallel(lambda target: fetch_wheel(home, client, target, cpu), targets)
+    return {result.wheel.component: result for result in results if result}
+
+
+def in_parallel(fetch: Callable[[Item], Fetched], items: Sequence[Item]) -> list[Fetched]:
+    if not items:
+        return []
     # Its threads are daemons, so Ctrl-C does not wait for a download to end.
     from multiprocessing.pool import ThreadPool
 
     with ThreadPool(PARALLEL_FETCHES) as pool:
-        results = pool.map(
-            lambda target: fetch_wheel(home, client, target, cpu), targets, chunksize=1
-        )
-    return {result.wheel.component: result for result in results if result}
+        return pool.map(fetch, items, chunksize=1)
+
+
+def _fetch_from_caches(home: Home, caches: Caches, target: Target) -> Result | None:
+    start = time.monotonic()
+    for export, wheel in caches.with_key(target.key):
+        with home.exclusive(target.key, f"getting {target.component}"), caches.tolerating(export):
+            path, record = download_exported(export, wheel.filename, target.key)
+            if record.inputs != target.identity:
+                raise Untrusted(f"{wheel.filename} was built from other inputs")
+            store.keep(home, path, record, export.large_file(wheel.filename).sha256, wheel.parts)
+        if result := store.find(home, target):
+            return replace(result, action="fetched", seconds=time.monotonic() - start)
+    return None
+
+
+def _fetch_part(caches: Caches, export: "Export", name: str) -> None:
+    from sparkwheels.exports.catalog import part_file
+
+    if not caches.is_up(export):
+        return
+    with export.home.exclusive(name, f"making {name}"), caches.tolerating(export):
+        path = export.download(part_file(name))
+        path.chmod(0o755 if export.large_file(path.name).executable else 0o644)
+        with parts.keeping(export.home.parts / name) as kept:
+            path.replace(kept)

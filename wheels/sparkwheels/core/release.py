@@ -1,6 +1,6 @@
 """A release: the whole set of wheels for one profile and CPU, as the index stores it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
@@ -43,3 +43,10 @@ class Release(Frozen):
     audit: dict[str, JsonValue]
     # Those whose kernels the jit-cache holds. Left out if empty, for older versions' sake.
     models: tuple[str, ...] = Field((), exclude_if=lambda models: not models)
+
+    def for_python(self, python: str) -> Self:
+        """Return the release with the wheels that a host with this Python installs."""
+        tag = f"cp{python.replace('.', '')}"
+        swaps = {w.name: w for w in self.other_pythons if f"-{tag}-{tag}-" in w.filename}
+        wheels = tuple(swaps.get(wheel.name, wheel) for wheel in self.wheels)
+        return self.model_copy(update={"wheels": wheels})

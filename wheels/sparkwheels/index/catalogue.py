@@ -18,7 +18,7 @@ from sparkwheels.core.release import Release
 from sparkwheels.index import address
 from sparkwheels.index.client import Found, Index, first_match
 from sparkwheels.index.errors import Superseded
-from sparkwheels.util import console
+from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, suggest
 
 
@@ -137,6 +137,11 @@ def recorded_speeds(home: Home, release: Release) -> dict[str, Speed]:
     return {model: Speed(**fields) for model, fields in recorded.items()}
 
 
+def definition_folder(home: Home, release: Release) -> Path:
+    """Return where this host keeps the profile, lock and patches that a release was built from."""
+    return home.root / "definitions" / release.profile / release.id
+
+
 def known_state(index: OwnIndex | Index, profile: str) -> State:
     """Return a profile's state, or fail with a suggestion if there is no such profile."""
     if profile not in (profiles := index.profiles()):
@@ -157,6 +162,8 @@ def prune(home: Home, keep: int, dry_run: bool) -> Pruned:
     for manifest in result.dropped:
         with suppress(Failure):  # One that we cannot read is dropped all the same.
             dropped.append(as_release(manifest))
+    for release in [] if dry_run else dropped:
+        files.remove(definition_folder(home, release))
     return Pruned(result.sizes, tuple(dropped), frozenset(map(_key_of, result.kept_wheels)))
 
 

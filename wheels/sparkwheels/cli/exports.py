@@ -1,0 +1,122 @@
+from pathlib import Path
+
+from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
+from sparkwheels.core.home import Home
+from sparkwheels.util.errors import BadInput, suggest
+
+
+@command("index.key", private="Print the private key, to back it up or to give to CI as a secret.")
+def key(private: bool = False) -> Outcome:
+    """Print the public key that this home signs its exports with."""
+    from sparkwheels.exports.signing import own_signer
+
+    signer = own_signer(Home.find())
+    if private:
+        return Outcome({"private_key": signer.private_key}, [signer.private_key])
+    return Outcome({"key": signer.public_key}, [signer.public_key])
+
+
+@command(
+    "index.export",
+    directory="The export's directory, new or from an earlier run.",
+    files_url="Where you will serve the contents of files/, or `off`. It is remembered.",
+    dependencies="`link` to them or `copy` them (default: link only to the public index).",
+    python="The hosts' Pythons, such as 3.12 (default: all that the release fits).",
+)
+def export(
+    directory: str,
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    files_url: str = "",
+    dependencies: str = "auto",
+    python: str = "",
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+) -> Outcome:
+    """Write a release as signed, static files, for any web host or a USB stick."""
+    from typing import get_args
+
+    from sparkwheels.cli.views import exports as views
+    from sparkwheels.index import find_release
+    from sparkwheels.workflows.exports import export as workflow
+    from sparkwheels.workflows.exports.dependencies import Mode
+    from sparkwheels.workflows.project import Project
+
+    modes: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
+    if not (mode := modes.get(dependencies.strip().lower())):
+        raise BadInput(f"--dependencies is {dependencies!r}", suggest(dependencies, modes))
+    if "://" in directory:
+        raise BadInput("an export is written to a directory", "Name one, and then upload it.")
+    request = workflow.ExportRequest(
+        Path(directory).expanduser().absolute(),
+        workflow.parse_files_url(files_url),
+        mode,
+        python.replace(",", " ").split(),
+    )
+    project = Project.open(profile, engine, platform, offline)
+    chosen = find_release(project.home, project.name, project.cpu, release)
+    if chosen.cpu != project.cpu:
+        project = Project.open(profile, engine, chosen.cpu, offline)
+    return views.exported(chosen, request, workflow.export(project, chosen, request))
+
+
+@command(
+    "index.pull",
+    source="The export's URL or directory.",
+    key="The publisher's public key. It is remembered for this source.",
+    release="A release's id (default: the one that the publisher has promoted).",
+    gpu=BUILD_HELP["gpu"],
+    timeout=BUILD_HELP["timeout"],
+)
+def pull(
+    source: str,
+    key: str = "",
+    profile: str = DEFAULT_PROFILE,
+    release: str = "",
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+    gpu: bool = True,
+    timeout: str = "0",
+) -> Outcome:
+    """Take a release from someone's export, with no compile: verify, test and promote it."""
+    from sparkwheels.cli.views import exports as views
+    from sparkwheels.core.platforms import parse_cpu
+    from sparkwheels.workflows.exports.pull import PullRequest, pull
+
+    home, name, cpu = Home.find(), profile.strip().lower(), parse_cpu(platform)
+    request = PullRequest(
+        source, key, name, cpu, release, engine, offline, gpu, parse_timeout(timeout)
+    )
+    return views.pulled(home, pull(home, request))
+
+
+@command(
+    "index.reproduce",
+    component="The component to build again (default: all).",
+    jobs=BUILD_HELP["jobs"],
+    memory=BUILD_HELP["memory"],
+)
+def reproduce(
+    profile: str = DEFAULT_PROFILE,
+    component: str = "",
+    release: str = "",
+    engine: str = "auto",
+    platform: str = "",
+    offline: bool = False,
+    jobs: str = "",
+    memory: str = "",
+) -> Outcome:
+    """Check a publisher: build a release's wheels again from source, and compare the bytes."""
+    from sparkwheels.builder.budget import Budget
+    from sparkwheels.cli.views import exports as views
+    from sparkwheels.index import find_release
+    from sparkwheels.workflows.exports.reproduce import reproduce
+    from sparkwheels.workflows.project import Project
+
+    budget = Budget.choose(jobs, memory)
+    project = Project.open(profile, engine, platform, offline)
+    chosen = find_release(project.home, project.name, project.cpu, release)
+    return views.reproduced(chosen, reproduce(project, chosen, component, budget))

@@ -1,0 +1,1 @@
+"""Exports: releases as signed, static files, and the reading of other people's."""

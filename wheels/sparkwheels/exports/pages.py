@@ -1,0 +1,180 @@
+"""An export's static pages: the simple indexes, the Dockerfiles, and the page for people."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
+from urllib.parse import quote
+
+from pydantic import TypeAdapter
+
+from sparkindex import dockerfile, metapackage, names, simple, status_page
+from sparkindex.instructions import CONSTRAINTS
+from sparkindex.manifest import constraints_txt, requirements_txt
+from sparkindex.pythons import requires_python
+from sparkindex.state import Manifest, State, all_wheels, empty_state
+from sparkwheels.exports.catalog import (
+    LARGE_FILES,
+    LINKS,
+    MANIFEST,
+    Catalog,
+    ExportPromotion,
+    release_folder,
+)
+from sparkwheels.exports.writer import ExportWriter
+from sparkwheels.util.errors import Failure
+from sparkwheels.util.frozen import Frozen
+
+SUPERSEDED = "superseded by a later release"
+
+
+class DependencyLink(Frozen):
+    """A locked dependency's wheel."""
+
+    filename: str
+    sha256: str
+    url: str = ""  # Empty if the export holds a copy.
+    requires_python: str | None = None
+
+
+LINK_LIST = TypeAdapter(list[DependencyLink])
+
+
+class StaticPages(status_page.Site):
+    """Writes the pages of a catalog. Their links are relative, so any host can serve them."""
+
+    url = status_page.UNKNOWN_URL
+
+    def __init__(self, writer: ExportWriter, catalog: Catalog) -> None:
+        self._writer, self._catalog = writer, catalog
+        self._document = cache(self._read_document)
+        self.key = writer.signer.public_key
+
+    def write_release(self, profile: str, release: str) -> None:
+        """Write the pages that hold a host to one release."""
+        top, manifest = release_folder(profile, release), self._manifest(profile, release)
+        stack = self._write_metapackage(top, manifest, serial=0)
+        self._write_simple(top, [*self._entries(top, profile, release), stack])
+        self._writer.write(f"{top}/{CONSTRAINTS}", constraints_txt({stack.filename: manifest}))
+        requirements = requirements_txt(manifest, stack.filename, stack.sha256)
+        self._writer.write(f"{top}/requirements.txt", requirements)
+        self._writer.write(f"{top}/Dockerfile", dockerfile.render(manifest, "", private=False))
+        kept = self._catalog.profiles[profile].releases[release]
+        smoke = kept.model_dump(include={"smoke", "gpus"})
+        self._writer.write(f"{top}/smoke.json", json.dumps(smoke, indent=1))
+
+    def write_profile(self, profile: str) -> None:
+        """Write the pages that follow the profile's promoted releases.
+
+        The release before each of them stays listed, as yanked. An installer that has read some
+        pages before this run, and reads the rest after it, can then finish.
+        """
+        history = self._catalog.profiles[profile].history
+        promoted = list(self._catalog.profiles[profile].promoted().values())
+        previous = {entry.cpu: entry for entry in history if entry not in promoted}
+
+        def entries_of(promotions: Iterable[ExportPromotion]) -> Iterable[simple.PageEntry]:
+            for promotion in promotions:
+                yield from self._entries(profile, profile, promotion.release)
+                manifest = self._manifest(profile, promotion.release)
+                yield self._write_metapackage(profile, manifest, promotion.serial)
+
+        current = {entry.filename: entry for entry in entries_of(promoted)}
+        earlier = {
+            entry.filename: entry._replace(yanked=SUPERSEDED)
+            for entry in entries_of(previous.values())
+        }
+        self._write_simple(profile, (earlier | current).values())
+        manifests = {
+            names.metapackage_filename(manifest, promotion.serial): manifest
+            for promotion in promoted
+            for manifest in [self._manifest(profile, promotion.release)]
+        }
+        self._writer.write(f"{profile}/{CONSTRAINTS}", constraints_txt(manifests))
+        spark_first = min(promoted, key=lambda promotion: promotion.cpu)
+        text = dockerfile.render(self._manifest(profile, spark_first.release), "", private=False)
+        self._writer.write(f"{profile}/Dockerfile", text)
+        self._writer.write(f"{profile}/index.html", status_page.render(self, profile))
+
+    def write_front_page(self) -> None:
+        self._writer.write("index.html", status_page.render(self, None))
+
+    def profiles(self) -> list[str]:
+        return sorted(self._catalog.profiles)
+
+    def state(self, profile: str) -> State:
+        exported, state = self._catalog.profiles[profile], empty_state()
+        for release, kept in exported.releases.items():
+            manifest = self.manifest(profile, release) or {"id": release, "cpu": kept.cpu}
+            stack = names.metapackage_filename(manifest | {"profile": profile}, serial=0)
+            fields = kept.model_dump(mode="json") | {"metapackage": stack, "mirrored": False}
+            state["releases"][release] = fields  # type: ignore[assignment]
+        state["history"] = exported.model_dump(mode="json")["history"]
+        return state
+
+    def manifest(self, profile: str, release: str) -> Manifest | None:
+        data = self._document(profile, release, MANIFEST)
+        return json.loads(data) if data else None
+
+    def file_url(self, root: str, sha256: str, filename: str) -> str:
+        folder = self._catalog.files[filename].folder_url or f"{root}{LARGE_FILES}/"
+        return folder + quote(filename)  # Some hosts read a bare + as a space.
+
+    def more_links(self, profile: str, release: str) -> Mapping[str, str]:
+        kept = self._catalog.profiles[profile].releases[release]
+        folder = f"{kept.definition}/"
+        paths = [path for path in kept.documents if path.startswith(folder)]
+        return {path.removeprefix(folder): quote(path) for path in ["smoke.json", *paths]}
+
+    def _entries(self, top: str, profile: str, release: str) -> list[simple.PageEntry]:
+        """Return a release's wheels and dependencies, as the pages under `top` link to them."""
+        root = "../" * (top.count("/") + 3)
+        ours = [
+            DependencyLink(filename=wheel["filename"], sha256=wheel["sha256"])
+            for wheel in all_wheels(self._manifest(profile, release))
+        ]
+        return [
+            simple.PageEntry(
+                link.filename,
+                link.url or self.file_url(root, link.sha256, link.filename),
+                link.sha256,
+                link.requires_python,
+            )
+            for link in [*ours, *LINK_LIST.validate_json(self._required(profile, release, LINKS))]
+        ]
+
+    def _write_metapackage(self, top: str, manifest: Manifest, serial: int) -> simple.PageEntry:
+        filename, data = metapackage.build(manifest, serial)
+        self._writer.write(f"{top}/simple/{names.METAPACKAGE}/{filename}", data)
+        sha256 = hashlib.sha256(data).hexdigest()
+        return simple.PageEntry(
+            filename, quote(filename), sha256, requires_python(manifest) or None
+        )
+
+    def _write_simple(self, top: str, entries: Iterable[simple.PageEntry]) -> None:
+        pages: dict[str, list[simple.PageEntry]] = defaultdict(list)
+        for entry in sorted(entries, key=lambda entry: entry.filename):
+            pages[names.project_of(entry.filename)].append(entry)
+        # The metapackage names all the rest, so its page is written last.
+        for project in sorted(pages, key=lambda project: project == names.METAPACKAGE):
+            page = simple.html_project_page(project, pages[project])
+            self._writer.write(f"{top}/simple/{project}/index.html", page)
+        root_page = simple.root_page(simple.PLAIN_HTML, sorted(pages))
+        self._writer.write(f"{top}/simple/index.html", root_page)
+
+    def _manifest(self, profile: str, release: str) -> Manifest:
+        manifest: Manifest = json.loads(self._required(profile, release, MANIFEST))
+        return manifest
+
+    def _required(self, profile: str, release: str, name: str) -> bytes:
+        if data := self._document(profile, release, name):
+            return data
+        raise Failure(
+            f"{self._writer.root / release_folder(profile, release) / name} is missing or changed",
+            f"Restore it, or export that release again with --release {release}.",
+        )
+
+    def _read_document(self, profile: str, release: str, name: str) -> bytes | None:
+        signed = self._catalog.profiles[profile].releases[release].documents[name]
+        return self._writer.read(f"{release_folder(profile, release)}/{name}", signed)

@@ -1,0 +1,1 @@
+"""Export a release, pull someone else's, and check it by building it again."""
