@@ -1,11 +1,14 @@
-"""`nox` runs lint, types and tests. `nox -s smoke` and `nox -s bench` use the real sources."""
+"""`nox` runs lint, types and tests. The sessions smoke, upstream and bench use real sources."""
 
 import argparse
 import json
 import os
+import shutil
 from pathlib import Path
 
 import nox
+
+ROOT = Path(__file__).parent.absolute()
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "types", "tests"]
@@ -13,7 +16,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 def run(session: nox.Session, *argv: str, capture: bool = False) -> str:
     """Run a command through ./run, which installs the test tools when they are first needed."""
-    return str(session.run("./run", *argv, external=True, silent=capture, stderr=None))
+    return str(session.run(ROOT / "run", *argv, external=True, silent=capture, stderr=None))
 
 
 @nox.session
@@ -54,12 +57,35 @@ def smoke(session: nox.Session) -> None:
     built = json.loads(task("wheels.all", "--no-promote", "--json", capture=True))
     image = ["--image"] if built["engine"] != "host" else []
     release = ["--release", built["release"], "--model", given.model]
-    task("wheels.smoke", *release, *image, "--promote", "--", *serve_flags)
+    report = ["--report", "smoke-report.txt"]
+    task("wheels.smoke", *release, *image, *report, "--promote", "--", *serve_flags)
     task("wheels.all")
     if image:
         task("image.build")
     else:
         session.warn("Skipped the image: it needs Docker or Podman.")
+
+
+@nox.session
+def upstream(session: nox.Session) -> None:
+    """Build `quick`, and hold its vLLM and FlashInfer to tests/upstream.
+
+    After `--` may come a version of vLLM, or `latest`, and then options for pytest.
+    """
+    options = list(session.posargs)
+    version = options.pop(0) if options and not options[0].startswith("-") else ""
+    # A workspace and a profile of its own leave pins/ and the promoted `quick` as they are.
+    workspace = ROOT / ".nox/upstream"
+    shutil.rmtree(workspace, ignore_errors=True)
+    (workspace / "pins").mkdir(parents=True)
+    (workspace / "pins/upstream.toml").write_text('extends = "quick"\n')
+    with session.chdir(workspace):
+        if version:
+            move = ["--component", "vllm", "--to", version]
+            run(session, "sparkwheels", "pins.update", "--profile", "upstream", *move)
+        run(session, "sparkwheels", "wheels.all", "--profile", "upstream")
+    session.env["SPARKWHEELS_UPSTREAM_WORKSPACE"] = str(workspace)
+    run(session, "pytest", "tests/upstream", *options)
 
 
 @nox.session

@@ -13,7 +13,7 @@ from sparkwheels.deploy.caches import jit_volumes
 from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.deploy.hosts.nodes import inspect_node
 from sparkwheels.image import jit_keys, naming
-from sparkwheels.serving.check.dry_run.answer import Answer, Module, Remark
+from sparkwheels.serving.check.dry_run.answer import STAGES, Answer, LoadedModule, Remark
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.models import learn, lock_models
 from sparkwheels.workflows.pins.locking import current_lock, save_lock
@@ -50,9 +50,12 @@ def asked(monkeypatch):
 
     def answer(question):
         questions.append(question)
-        modules = {f"for{flag.replace('-', '_')}": Module(1, False) for flag in question.flags[:1]}
+        modules = {
+            f"for{flag.replace('-', '_')}": LoadedModule(1, False) for flag in question.flags[:1]
+        }
         problems = [Remark("flag", "no flag --bad")] if "--bad" in question.flags else []
-        return Answer(complete=True, modules=modules, problems=problems)
+        answered = list(STAGES[:3] if "--crash" in question.flags else STAGES)
+        return Answer(answered=answered, modules=modules, problems=problems)
 
     monkeypatch.setattr(lock_models, "_ask", lambda *given: list(map(answer, given[3])))
     return questions
@@ -102,6 +105,11 @@ def test_the_lock_answers_until_the_question_changes(open_project, asked, worksp
 def test_a_model_that_vllm_refuses_stops_the_build(open_project, asked):
     with pytest.raises(Failure, match=r"demo\.toml: model \./otter --bad: no flag --bad"):
         updated(open_project('models = ["./otter --bad"]'))
+
+
+def test_a_part_of_a_models_modules_is_never_locked(open_project, asked):
+    with pytest.raises(Failure, match="could not check the kernels"):
+        updated(open_project('models = ["./otter --crash"]'))
 
 
 def test_a_login_stays_out_of_the_lock(open_project):

@@ -10,6 +10,8 @@ from sparkwheels.util.errors import BadInput
     model="A model recipe (a name, file or URL), a Hub id, or a directory.",
     nodes="How many Sparks it gets (default: one, or as many as its recipe needs).",
     set="KEY=VALUE, in place of one of the recipe's defaults. Can be repeated.",
+    skip_mod="Leave out one of the recipe's mods. Can be repeated.",
+    trust="Let a recipe from a URL run code, such as its mods, in a container.",
     profile="The profile whose release to ask (default: the one that the recipe needs).",
 )
 def check(
@@ -20,6 +22,9 @@ def check(
     release: str = "",
     engine: str = "auto",
     offline: bool = False,
+    platform: str = "",
+    skip_mod: tuple[str, ...] = (),
+    trust: bool = False,
     remainder: tuple[str, ...] = (),
 ) -> Outcome:
     """Say whether a model will start, and what it would compile. Words after `--` go to vLLM."""
@@ -31,7 +36,7 @@ def check(
     from sparkwheels.serving.check import Question
     from sparkwheels.serving.model_recipes.resolve import resolve_model
     from sparkwheels.util.process import quote
-    from sparkwheels.workflows.models.check_model import check_model
+    from sparkwheels.workflows.models.check_model import check_model, image_to_ask
     from sparkwheels.workflows.project import Project
 
     if nodes and not (nodes.isdecimal() and 0 < int(nodes) <= 64):
@@ -39,13 +44,20 @@ def check(
     workspace = Workspace.find(Home.find())
     count = int(nodes) if nodes else None
     spec = resolve_model(
-        workspace, model, settings=set, flags=remainder, nodes=count, profile=profile
+        workspace,
+        model,
+        settings=set,
+        flags=remainder,
+        skip_mods=skip_mod,
+        trust=trust,
+        nodes=count,
+        profile=profile,
     )
     for note in spec.notes:
         console.warn(note)
-    project = Project.open(spec.profile or default_profile(), engine, offline=offline)
+    project = Project.open(spec.profile or default_profile(), engine, platform, offline)
     chosen = index.find_release(project.home, project.name, project.cpu, release)
-    verdict = check_model(project, Question.of(spec), chosen)
+    verdict = check_model(project, Question.of(spec), chosen, image_to_ask(project, spec, chosen))
     # A profile's entry cannot hold --set or --nodes, but it can hold the flags that they gave.
     name, flags = (spec.model, spec.flags) if set or nodes else (model, remainder)
     entry = f"{name} {quote(flags)}".strip()
@@ -102,6 +114,7 @@ def kernels(
     offline: bool = False,
     match: str = "*",
     cached: bool = False,
+    platform: str = "",
 ) -> Outcome:
     """List FlashInfer's modules by name, and say which a release holds."""
     from dataclasses import asdict
@@ -111,7 +124,7 @@ def kernels(
     from sparkwheels.workflows.models.list_kernels import list_kernels
     from sparkwheels.workflows.project import Project
 
-    project = Project.open(profile, engine, offline=offline)
+    project = Project.open(profile, engine, platform, offline)
     chosen = index.find_release(project.home, project.name, project.cpu, release)
     modules = [
         module

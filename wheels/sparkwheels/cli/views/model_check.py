@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from sparkwheels.serving.check.dry_run.answer import Memory
-from sparkwheels.serving.check.verdict import Kernel, Problem, Verdict, gibibytes
+from sparkwheels.serving.check.verdict import QUESTIONS, Kernel, Problem, Verdict, gibibytes
 from sparkwheels.util import console
 
 if TYPE_CHECKING:
@@ -30,10 +30,14 @@ def as_text(verdict: Verdict, entry: str, profile: str) -> "list[RenderableType]
         rows = [(kernel.status, _wait(kernel), kernel.name) for kernel in verdict.kernels]
         parts += ["", console.table(("kernel", "first use", ""), rows)]
     if any(kernel.status == "missing" for kernel in verdict.kernels):
-        advice = f"To compile the missing ones ahead, put this at the top of pins/{profile}.toml"
-        parts += ["", f"{advice} and run wheels.all:", f"  {_profile_line(entry)}"]
+        advice = f"To build the missing ones ahead, start pins/{profile}.toml with this line:"
+        parts += ["", advice, f"  {_profile_line(entry)}"]
     remarks = [_remark("note", warning) for warning in verdict.warnings]
     remarks += [_remark("problem", problem) for problem in verdict.problems]
+    remarks += [_remark("not known", gap) for gap in verdict.unanswered]
+    if verdict.unanswered:
+        answered = ", ".join(QUESTIONS[stage] for stage in verdict.answered)
+        remarks.append(f"Checked: {answered or 'nothing'}.")
     return [*parts, "", *remarks, _conclusion(verdict)]
 
 
@@ -44,12 +48,15 @@ def _profile_line(entry: str) -> str:
 def _memory(memory: Memory) -> dict[str, str]:
     where = "one Spark" if memory.nodes == 1 else f"each of {memory.nodes} Sparks"
     rough = " (rough)" if memory.rough else ""
+    others = [("vLLM's processes", memory.host), ("compilers", memory.compilers)]
+    longest = "not known" if memory.longest_context is None else memory.longest_context
     return {
         "Memory": f"{gibibytes(memory.budget)} may be used on {where}{rough}",
         "  weights": gibibytes(memory.weights),
         "  working": gibibytes(memory.working),
         "  KV cache": gibibytes(memory.kv_cache),
-        "Context": f"{memory.context} tokens; the longest that fits is {memory.longest_context}",
+        "Besides": ", ".join(f"{gibibytes(size)} for {use}" for use, size in others if size),
+        "Context": f"{memory.context} tokens; the longest that fits is {longest}",
     }
 
 
@@ -68,12 +75,10 @@ def _remark(label: str, problem: Problem) -> str:
 
 
 def _conclusion(verdict: Verdict) -> str:
-    if not verdict.ok:
+    if verdict.problems:
         return "It will not start."
     if not verdict.complete:
         return "Whether it will start is not known: the check did not reach its end."
-    if any(warning.topic not in ("unchecked", "variable") for warning in verdict.warnings):
-        return "It may not start: see the notes."
     if wait := sum(kernel.wait_seconds or 0 for kernel in verdict.kernels):
         return f"It should start, after {_about(wait)} of compiling FlashInfer's modules."
     return "It should start, and FlashInfer has nothing to compile."

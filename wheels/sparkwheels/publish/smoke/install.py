@@ -13,7 +13,7 @@ from sparkwheels.core import requirements, wheelfile
 from sparkwheels.core.pins import PackageFile
 from sparkwheels.core.release import METAPACKAGE, Release, Wheel
 from sparkwheels.engines import Sandbox
-from sparkwheels.index import Index
+from sparkwheels.index import Index, connect
 from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.scripts import SCRIPTS
@@ -21,6 +21,7 @@ from sparkwheels.util import files, http
 from sparkwheels.util.errors import Failure
 
 IN_PROGRESS = "installing"
+STAMP = "release"  # Holds the id of the release that was installed last.
 OUR_PACKAGES = "lib/*/site-packages/*+sm*.dist-info"
 
 
@@ -85,8 +86,24 @@ def installed(host: BuildHost, index: Index, release: Release, log: Path) -> Ite
         for dist_info in set(path.glob(OUR_PACKAGES)) - earlier:
             file_pool.share(host.home, dist_info)
         installer.run("", *uv, "--reinstall", METAPACKAGE)
+        files.write_text(path / STAMP, release.id)
         files.remove(path / IN_PROGRESS)
         yield path
+
+
+@contextmanager
+def shared(host: BuildHost, release: Release, log: Path) -> Iterator[Path]:
+    """Yield a release's environment, which other readers may use at the same time."""
+    wheels = environments.wheels_for(host, release.dependencies)
+    while True:  # Between the two locks, another run may install another release.
+        with host.home.shared(f"smoke-{release.profile}", f"testing {release.profile}"):
+            path = environments.obtain(host, wheels, log, release.profile)
+            is_whole = (path / STAMP).exists() and not (path / IN_PROGRESS).exists()
+            if is_whole and (path / STAMP).read_text() == release.id:
+                yield path
+                return
+        with connect(host.home, host.vault.upstream) as index, installed(host, index, release, log):
+            pass
 
 
 def check_requirements(sandbox: Sandbox, release: Release, excused: Collection[str]) -> str:

@@ -2,7 +2,11 @@
 
 With a bf16 KV cache vLLM attends through FlashAttention 2, unless the model has attention sinks.
 Otherwise it takes one prefill module for each head size, and decodes through XQA, which has one
-module for each head size and each ratio of query heads to KV heads.
+module for each head size and each ratio of query heads to KV heads. The b12x back ends
+load none: they compile their own kernels at start-up.
+
+SERVING must equal what the shapes in tests/model_shapes.py load, and `nox -s upstream` holds the
+real vLLM to that table. To add a module, add a shape that loads it.
 """
 
 from typing import NamedTuple

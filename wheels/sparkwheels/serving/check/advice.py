@@ -3,12 +3,14 @@
 from math import ceil
 
 from sparkwheels.serving.check.dry_run.answer import Memory, Remark
+from sparkwheels.serving.check.versions import untested_note
 
 NEWER_VLLM = "Try a newer vLLM with `sparkwheels pins.update`"
 PLUGIN = "add the plugin that has it to a profile, as pins/example-plugin.toml shows"
 HINTS = {
     "flag": "Correct it or leave it out; `vllm serve --help=all` lists this vLLM's flags.",
     "variable": "Leave it out.",
+    "plugin": "Give the profile a version of it that fits this vLLM, or drop it.",
     "model-type": "Give a profile a newer transformers under [runtime] overrides, as "
     "pins/example-transformers.toml shows, and build it. Nothing is compiled again.",
     "remote-code": "If you trust its authors, add: -- --trust-remote-code",
@@ -20,8 +22,14 @@ HINTS = {
 # Parts of the names of flags and variables that only a fork has.
 FORKS = {
     "mxfp4": "It belongs to the gpt-oss fork: use --profile mxfp4.",
-    "b12x": "It belongs to the b12x fork of vLLM, for which there is no profile.",
+    "b12x": "Only the b12x fork has it. Leave it out: this vLLM has --attention-backend B12X, "
+    "--linear-backend b12x and --moe-backend b12x.",
 }
+FOR_COMPILERS = (
+    "models.serve compiles them before it loads the model. For any other launcher, name the model "
+    "in the profile's `models`, or lower MAX_JOBS."
+)
+FOR_MODS = "Check it with --engine docker or podman, or leave a mod out with --skip-mod."
 
 
 def next_step(remark: Remark) -> str:
@@ -32,6 +40,17 @@ def next_step(remark: Remark) -> str:
     if remark.similar:
         return f"Did you mean {remark.similar[0]}?"
     return HINTS.get(remark.topic, "").replace("{subject}", remark.subject)
+
+
+def for_unanswered(vllm: str, log: str) -> str:
+    """Say what to do about a check that did not reach its end."""
+    note = untested_note(vllm) if vllm else ""
+    steps = [
+        note and f"{note}: update sparkwheels, or pin a tested vLLM.",
+        "models.serve will try it regardless.",
+        log and f"Log: {log}",
+    ]
+    return " ".join(filter(None, steps))
 
 
 def for_memory(memory: Memory) -> str:

@@ -1,7 +1,6 @@
 """Find or fetch a model's small files: its configuration and tokenizer, and never its weights."""
 
 import json
-import re
 import struct
 import time
 from dataclasses import asdict
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparkwheels.core.home import Home
+from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Unreachable
 from sparkwheels.util.frozen import fingerprint
@@ -21,13 +21,12 @@ HEADER_LENGTH = struct.Struct("<Q")
 CONFIGS = ("config.json", "params.json", "tokenizer_config.json")
 
 
-def locate(home: Home, model: str, revision: str = "", *, offline: bool = False) -> Path:
-    """Return a folder that has the model's small files."""
-    folder = Path(model).expanduser()
-    if not folder.is_dir():
-        folder = _from_hub(home, model, revision or "main", offline)
-    if not any((folder / name).is_file() for name in CONFIGS):
-        raise BadInput(f"{model} has no config.json", "Name the folder that holds the model.")
+def locate(home: Home, source: ModelSource, *, offline: bool = False) -> Path:
+    """Return a folder that has a source's small files."""
+    revision = source.revision or "main"
+    folder = source.directory or _from_hub(home, source.repository, revision, offline)
+    if source.role == "model" and not any((folder / name).is_file() for name in CONFIGS):
+        raise BadInput(f"{source.name} has no config.json", "Name the folder that holds the model.")
     return folder
 
 
@@ -70,8 +69,6 @@ def _require_object(path: Path, data: bytes) -> None:
 
 
 def _from_hub(home: Home, model: str, revision: str, offline: bool) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
-        raise BadInput(f"{model} is neither a directory nor a Hub id", "Write it like ORG/NAME.")
     folder = home.cache / "model-files" / fingerprint([model, revision])[:16]
     if folder.exists() and (offline or time.time() - folder.stat().st_mtime < FRESH_SECONDS):
         return folder

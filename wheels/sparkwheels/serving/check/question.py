@@ -5,24 +5,39 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from sparkwheels.serving import vllm_flags
+from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 
 # Other variables, such as LD_PRELOAD, do not change vLLM's choices and could run a recipe's code.
 CHECKED_VARIABLES = ("VLLM_", "FLASHINFER_")
-NAMING_A_MODEL = ("--tokenizer", "--hf-config-path")
 TRUST, NO_TRUST = "--trust-remote-code", "--no-trust-remote-code"
 
 
 @dataclass(frozen=True)
 class Question:
-    model: str  # A Hub id or a directory.
+    sources: tuple[ModelSource, ...]  # The model, and then whatever else vLLM reads as it starts.
     flags: tuple[str, ...] = ()  # The words after `vllm serve MODEL`.
     env: Mapping[str, str] = field(default_factory=dict)
-    has_mods: bool = False  # Mods may add what this vLLM lacks, and the check runs none.
+    has_mods: bool = False
 
     @classmethod
     def of(cls, spec: ModelSpec) -> Self:
-        return cls(spec.model, spec.flags, spec.env, any(mod.folder for mod in spec.mods))
+        sources = tuple(source for source in spec.sources if source.role != "adapter")
+        return cls(sources, spec.flags, spec.env, bool(spec.mods))
+
+    @property
+    def model(self) -> str:
+        return self.sources[0].name
+
+    @property
+    def outside_image(self) -> list[ModelSource]:
+        """The sources that are on the Hub or on this machine."""
+        return [source for source in self.sources if source.repository or source.directory]
+
+    @property
+    def needs_image(self) -> bool:
+        """Whether only the server's own image can answer: it has mods, or files of the model."""
+        return self.has_mods or len(self.outside_image) < len(self.sources)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -31,21 +46,9 @@ class Question:
 
     @property
     def trusts_remote_code(self) -> bool:
-        given = [
-            name for name in map(vllm_flags.flag_name, self.flags) if name in (TRUST, NO_TRUST)
-        ]
+        names = map(vllm_flags.flag_name, self.flags)
+        given = [name for name in names if name in (TRUST, NO_TRUST)]
         return given[-1:] == [TRUST]
-
-    def models(self) -> dict[str, str]:
-        """Return every model whose files vLLM will read, such as a draft, with its revision."""
-        draft, draft_revision = vllm_flags.draft_model(self.flags)
-        others = {vllm_flags.value_of(self.flags, flag): None for flag in NAMING_A_MODEL}
-        found = {
-            name: revision or ""
-            for name, revision in (others | {draft: draft_revision}).items()
-            if isinstance(name, str) and "/" in name  # A draft may also be a method, like ngram.
-        }
-        return found | {self.model: vllm_flags.value_of(self.flags, "--revision") or ""}
 
     def as_data(self) -> list[object]:
         """Return all that the answer depends on, for a key."""

@@ -1,6 +1,7 @@
 """Run the dry run in a sandbox that has vLLM, and read its answers."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,22 +9,20 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from sparkwheels.core.device import GB10, Device, device_for
 from sparkwheels.core.platforms import Arch
 from sparkwheels.engines import Sandbox
 from sparkwheels.serving.check import model_files
 from sparkwheels.serving.check.dry_run.answer import Answer
 from sparkwheels.serving.check.question import Question
+from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import fingerprint
 
 DRY_RUN = Path(__file__).with_name("dry_run")
-GB10 = Arch(12, 1, "a")
-LIMITS = {
-    "total": 121 << 30,  # A Spark's memory, which its CPU and GPU share.
-    "system": 6 << 30,  # Left to the operating system, whatever the flags say.
-    "overhead": 3 << 30,  # Allowed for the CUDA context, CUDA graphs and vLLM's processes.
-}
+SYSTEM_MEMORY = 6 << 30  # Left to the operating system, whatever the flags say.
+HOST_MEMORY = int(3.3 * (1 << 30))  # vLLM's processes: the API server, the engine and a worker.
 
 
 def ask(
@@ -32,8 +31,7 @@ def ask(
     questions: Sequence[Question],
     folders: Mapping[str, Path],
 ) -> list[Answer]:
-    """Answer each question. `folders` has the small files of every model that they name."""
-    arch = GB10 if any(arch.runs_on(GB10) for arch in archs) else archs[-1]
+    """Answer each question. `folders` has the small files of every source that they name."""
     # vLLM reads some variables as it loads, so only questions that agree in them share a process.
     batches: dict[str, list[int]] = defaultdict(list)
     for number, question in enumerate(questions):
@@ -41,8 +39,28 @@ def ask(
     answers: dict[int, Answer] = {}
     for numbers in batches.values():
         batch = [questions[number] for number in numbers]
-        answers.update(zip(numbers, _ask_together(sandbox, arch, batch, folders), strict=True))
+        answers.update(zip(numbers, _ask_together(sandbox, archs, batch, folders), strict=True))
     return [answers[number] for number in range(len(questions))]
+
+
+def describe(device: Device) -> dict[str, dict[str, object]]:
+    """Return a device and its node's memory, as the dry run's request holds them."""
+    is_shared = device.has_unified_memory
+    gpu = {
+        "name": device.name,
+        "major": device.arch.major,
+        "minor": device.arch.minor,
+        "total_memory": device.memory,
+        "multi_processor_count": device.multiprocessors,
+        "shared_memory_per_block_optin": device.shared_memory_per_block,
+        "is_integrated": is_shared,
+    }
+    memory: dict[str, object] = {
+        "total": device.memory,
+        "system": SYSTEM_MEMORY if is_shared else 0,
+        "host": HOST_MEMORY if is_shared else 0,
+    }
+    return {"gpu": gpu, "memory": memory}
 
 
 def parse_answer(data: bytes) -> Answer:
@@ -51,24 +69,34 @@ def parse_answer(data: bytes) -> Answer:
 
 def version() -> str:
     """Return a hash of the dry run's code and assumptions, on which a kept answer depends."""
-    return fingerprint([LIMITS, [files.sha256(path) for path in sorted(DRY_RUN.glob("*.py"))]])
+    code = [files.sha256(path) for path in sorted(DRY_RUN.glob("*.py"))]
+    return fingerprint([describe(GB10), code])
 
 
 def _ask_together(
-    sandbox: Sandbox, arch: Arch, questions: Sequence[Question], folders: Mapping[str, Path]
+    sandbox: Sandbox,
+    archs: Sequence[Arch],
+    questions: Sequence[Question],
+    folders: Mapping[str, Path],
 ) -> list[Answer]:
     with_code = questions[0].trusts_remote_code
-    models = {name: folders[name] for question in questions for name in question.models()}
-    if with_code and any(map(model_files.has_code, models.values())):
+    sources = {source for question in questions for source in question.outside_image}
+    if with_code and any(model_files.has_code(folders[source.name]) for source in sources):
         sandbox = _isolated(sandbox)
     work = sandbox.root / "check"
     files.remove(work)
-    for name, folder in models.items():
-        model_files.stage(folder, work / "models" / _staged_name(name), with_code=with_code)
-    commands = [_arguments(question) for question in questions]
-    request = {"gpu": _gpu(arch), "limits": LIMITS, "questions": commands}
+    (work / "models").mkdir(parents=True)
+    for source in sources:
+        staged = work / "models" / _staged_name(source)
+        model_files.stage(folders[source.name], staged, with_code=with_code)
+    known = device_for(archs)
+    # The compute capability decides the back ends and kernels, so any GPU gets those answers.
+    device = known or replace(GB10, name="NVIDIA GPU", arch=archs[-1], has_unified_memory=False)
+    hardware = describe(device)
+    hardware["memory"]["is_known"] = known is not None
+    request = {**hardware, "questions": [_arguments(question) for question in questions]}
     (work / "request.json").write_text(json.dumps(request))
-    env = questions[0].variables | _variables(sandbox, arch)
+    env = questions[0].variables | _variables(sandbox, device.arch)
     sandbox = sandbox.adding(env, {"lib/dry_run": DRY_RUN})
     sandbox.run("Asking vLLM", "python", "-P", "-m", "dry_run", sandbox.path("check"))
     return [parse_answer((work / f"{n}.json").read_bytes()) for n in range(len(questions))]
@@ -84,30 +112,21 @@ def _isolated(sandbox: Sandbox) -> Sandbox:
     return replace(sandbox, readable={**sandbox.readable, **sandbox.writable}, writable={})
 
 
-def _staged_name(model: str) -> str:
-    """Return where the dry run finds a model. Its last part stays, since vLLM goes by names."""
-    path = Path(model).expanduser()
-    return f"{fingerprint(model)[:8]}/{path.resolve().name}" if path.is_dir() else model
+def _staged_name(source: ModelSource) -> str:
+    """Return where the dry run finds a source. Its last part stays, since vLLM goes by names."""
+    if source.name == source.repository:
+        return source.name
+    return f"{fingerprint(source.name)[:8]}/{Path(source.name).name}"
 
 
 def _arguments(question: Question) -> list[str]:
-    flags = list(question.flags)
-    for model in question.models().keys() - {question.model}:
-        flags = [word.replace(model, _staged_name(model)) for word in flags]
-    return [_staged_name(question.model), *flags]
-
-
-def _gpu(arch: Arch) -> dict[str, object]:
-    """Describe a GB10. For a profile of another arch, only the compute capability differs."""
-    return {
-        "name": "NVIDIA GB10" if arch == GB10 else f"NVIDIA {arch.sm}",
-        "major": arch.major,
-        "minor": arch.minor,
-        "total_memory": LIMITS["total"],
-        "multi_processor_count": 48,
-        "shared_memory_per_block_optin": 99 << 10,
-        "is_integrated": arch == GB10,
-    }
+    """Return the words after `vllm serve`, with each source's name replaced by its staged one."""
+    staged = {source.name: _staged_name(source) for source in question.outside_image}
+    words = [question.model, *question.flags]
+    if not staged:
+        return words
+    names = re.compile("|".join(map(re.escape, sorted(staged, key=len, reverse=True))))
+    return [names.sub(lambda found: staged[found[0]], word) for word in words]
 
 
 def _variables(sandbox: Sandbox, arch: Arch) -> dict[str, str]:

@@ -1,20 +1,24 @@
 """Turn a dry run's answer into what the user is told."""
 
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from math import ceil
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from sparkwheels.recipes.flashinfer.costs import module_cost
 from sparkwheels.serving.check import advice
-from sparkwheels.serving.check.dry_run.answer import Answer, Memory, Module, Remark
+from sparkwheels.serving.check.dry_run.answer import STAGES, Answer, Memory, Remark, Stage
 from sparkwheels.serving.check.question import Question
 from sparkwheels.util.errors import Failure, raise_all
 
-# What a mod can add to vLLM.
-CURED_BY_MODS = ("flag", "model-type", "architecture", "quantization", "package", "config")
 COMPILERS = 4  # The image's MAX_JOBS.
-# To compile one file of a module. The first glob that matches counts.
-SECONDS_PER_FILE = {"xqa_*": 10, "*prefill*": 25, "*gemm*": 100, "*moe*": 100, "*": 30}
+QUESTIONS: dict[Stage, str] = {
+    "flags": "the flags",
+    "model": "the model's settings",
+    "weights": "the weights and back ends",
+    "kernels": "the kernels",
+    "memory": "the working memory",
+    "context": "the longest context",
+    "server": "the scheduler and API server",
+}
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,11 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Verdict:
-    problems: list[Problem]  # Each will stop the server from starting.
+    problems: list[Problem]  # Each is certain to stop the server from starting.
     warnings: list[Problem]
-    complete: bool  # The dry run reached its end. If not, there may be more problems and kernels.
+    unanswered: list[Problem]  # What the check could not find out, and why.
+    answered: list[Stage]
+    complete: bool  # Every stage was answered.
     vllm: str
     architecture: str
     quantization: str
@@ -45,43 +51,55 @@ class Verdict:
 
     @property
     def ok(self) -> bool:
-        return not self.problems
+        return self.complete and not self.problems
 
     def raise_problems(self) -> None:
         raise_all([Failure(problem.message, problem.hint) for problem in self.problems])
 
 
-def judge(question: Question, answer: Answer) -> Verdict:
-    problems, warnings = [], [_with_hint(remark) for remark in answer.warnings]
-    if not answer.asked:
-        reason = "; ".join(remark.message for remark in answer.warnings)
-        message = f"vLLM {answer.vllm} could not be asked, so nothing was checked: {reason}"
-        warnings = [Problem("unchecked", message)]
-    for remark in answer.problems:
-        if question.has_mods and remark.topic in CURED_BY_MODS:
-            hint = "The recipe's mods may cure this. The check does not run them."
-            warnings.append(Problem(remark.topic, remark.message, hint))
+def judge(question: Question, answer: Answer, *, in_image: bool = False, log: str = "") -> Verdict:
+    """`in_image` says that the answer came from the server's own image, with its mods."""
+    problems = [_with_hint(remark) for remark in answer.problems]
+    warnings = [_with_hint(remark) for remark in answer.warnings]
+    answered, unanswered = list(answer.answered), _unanswered(answer, log)
+    jobs = _compile_jobs(question)
+    missing = {name: module.files for name, module in answer.modules.items() if not module.cached}
+
+    memory = answer.memory and _with_compilers(answer.memory, missing, jobs)
+    if memory and (shortage := _shortage(memory)):
+        if memory.rough:
+            message = f"by rough figures, {shortage.message}"
+            unanswered.append(replace(shortage, message=message))
+            answered = [stage for stage in answered if stage not in ("memory", "context")]
         else:
-            problems.append(_with_hint(remark))
-    if answer.memory and (shortage := _shortage(answer.memory)):
-        certain = not answer.memory.rough or answer.memory.weights > answer.memory.budget
-        (problems if certain else warnings).append(shortage)
-    kernels = [_kernel(name, module) for name, module in sorted(answer.modules.items())]
-    kernels += [Kernel(name, "run-time") for name in sorted(answer.run_time)]
+            problems.append(shortage)
+    elif memory and memory.weights + memory.working + memory.compilers > memory.available:
+        message = f"beside the model, {jobs} compilers would need {gibibytes(memory.compilers)}"
+        warnings.append(Problem("memory", message, advice.FOR_COMPILERS))
+
     if question.env.get("FLASHINFER_DISABLE_JIT"):
-        for name in sorted(name for name, module in answer.modules.items() if not module.cached):
+        for name in sorted(missing):
             message = f"{name} is not in the jit-cache, and FLASHINFER_DISABLE_JIT is set"
             problems.append(Problem("kernel", message, "Build it, or leave that variable out."))
+
+    if question.needs_image and not in_image:  # We asked a vLLM that will not be the one to run.
+        message = "the check ran without the recipe's mods and image, which can change any answer"
+        unanswered.append(Problem("unchecked", message, advice.FOR_MODS))
+        problems, warnings, answered = [], [*warnings, *problems], []
+
+    kernels = [_module(name, missing.get(name), jobs) for name in sorted(answer.modules)]
     return Verdict(
-        problems,
-        warnings,
-        answer.complete,
-        answer.vllm,
-        answer.architecture,
-        answer.quantization,
-        answer.attention,
-        kernels,
-        answer.memory,
+        problems=problems,
+        warnings=warnings,
+        unanswered=unanswered,
+        answered=[stage for stage in STAGES if stage in answered],
+        complete=set(answered) == set(STAGES),
+        vllm=answer.vllm,
+        architecture=answer.architecture,
+        quantization=answer.quantization,
+        attention=answer.attention,
+        kernels=[*kernels, *(Kernel(name, "run-time") for name in sorted(answer.run_time))],
+        memory=memory,
     )
 
 
@@ -93,6 +111,34 @@ def _with_hint(remark: Remark) -> Problem:
     return Problem(remark.topic, remark.message, advice.next_step(remark))
 
 
+def _unanswered(answer: Answer, log: str) -> list[Problem]:
+    """Group the stages that have no answer by their cause."""
+    causes: dict[str, list[str]] = {}
+    # A stage that was never reached shares the cause of the last one that failed. After a
+    # refusal it needs none.
+    cause = "" if answer.problems else "the dry run crashed"
+    for stage in STAGES:
+        cause = answer.failures.get(stage, cause)
+        if cause and stage not in answer.answered:
+            causes.setdefault(cause, []).append(QUESTIONS[stage])
+    hint = advice.for_unanswered(answer.vllm, log)
+    return [
+        Problem("unchecked", f"could not check {', '.join(stages)}: {cause}", hint)
+        for cause, stages in causes.items()
+    ]
+
+
+def _compile_jobs(question: Question) -> int:
+    given = question.env.get("MAX_JOBS", "")
+    return max(int(given), 1) if given.isdecimal() else COMPILERS
+
+
+def _with_compilers(memory: Memory, missing: dict[str, int], jobs: int) -> Memory:
+    """Add what the most demanding of the missing modules takes to compile."""
+    needs = [module_cost(name).memory * min(files, jobs) for name, files in missing.items()]
+    return replace(memory, compilers=max(needs, default=0))
+
+
 def _shortage(memory: Memory) -> Problem | None:
     needed = memory.weights + memory.working + memory.kv_cache
     if needed > memory.budget:
@@ -100,7 +146,7 @@ def _shortage(memory: Memory) -> Problem | None:
             f"it needs {gibibytes(needed)} on each of {memory.nodes} Spark(s), "
             f"and may use {gibibytes(memory.budget)}"
         )
-    elif memory.longest_context < memory.context:
+    elif memory.longest_context is not None and memory.longest_context < memory.context:
         message = (
             f"a context of {memory.context} tokens does not fit in the "
             f"{gibibytes(memory.kv_cache)} that is left for the KV cache"
@@ -110,8 +156,8 @@ def _shortage(memory: Memory) -> Problem | None:
     return Problem("memory", message, advice.for_memory(memory))
 
 
-def _kernel(name: str, module: Module) -> Kernel:
-    if module.cached:
+def _module(name: str, files_to_compile: int | None, jobs: int) -> Kernel:
+    if files_to_compile is None:
         return Kernel(name, "cached")
-    seconds = next(cost for glob, cost in SECONDS_PER_FILE.items() if fnmatchcase(name, glob))
-    return Kernel(name, "missing", seconds * ceil(module.files / COMPILERS))
+    at_once = max(min(files_to_compile, jobs), 1)
+    return Kernel(name, "missing", round(module_cost(name).cpu_seconds / at_once))

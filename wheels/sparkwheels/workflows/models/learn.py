@@ -10,10 +10,10 @@ from sparkwheels.deploy.caches import jit_volumes
 from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.nodes import inspect_node
 from sparkwheels.deploy.hosts.remote import do_each
+from sparkwheels.explain import log
 from sparkwheels.image import naming
 from sparkwheels.recipes.flashinfer.jit_cache import JitCache
 from sparkwheels.recipes.flashinfer.sets import expand
-from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.pins.edit_profile import ProfileEdit
 from sparkwheels.workflows.project import Project
@@ -24,7 +24,10 @@ LOGGED = re.compile(r"Building JIT module (\w+);", re.ASCII)
 
 def modules_in_file(path: Path) -> set[str]:
     try:
-        return compiled_modules(files.decode(path.read_bytes(), "replace").splitlines())
+        with path.open("rb") as stream:  # A server's log can be larger than memory.
+            return compiled_modules(
+                line for block in log.blocks(stream) for line in block.text.splitlines()
+            )
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}", "Give a server's log to --log.") from None
 

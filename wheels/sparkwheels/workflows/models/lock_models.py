@@ -135,13 +135,13 @@ def _ask(
 
 
 def _require_answer(entry: str, question: Question, answer: Answer) -> None:
-    """Fail if vLLM refuses the model. A lack of memory does not change what it loads."""
+    """Fail unless all of the model's modules are known. A lack of memory does not change them."""
     verdict = judge(question, answer)
-    if not answer.asked:
-        raise Failure(verdict.warnings[0].message, "Name its modules in the jit-cache instead.")
-    problems = [
-        problem for problem in verdict.problems if problem.topic not in ("memory", "kernel")
-    ]
-    raise_all([Failure(problem.message, problem.hint) for problem in problems])
-    if not answer.complete:
-        console.warn(f"some modules of {entry} may be left out; models.check says why")
+    refusals = [each for each in verdict.problems if each.topic not in ("memory", "kernel")]
+    raise_all([Failure(problem.message, problem.hint) for problem in refusals])
+    if "kernels" not in answer.answered:
+        reasons = "\n".join(each.message for each in verdict.unanswered + verdict.warnings)
+        hint = "Take it out of `models`, serve it, and add its modules with models.learn."
+        raise Failure(reasons, hint)
+    if question.needs_image:
+        console.warn(f"{entry} was asked without its mods, which may load other modules")

@@ -1,11 +1,12 @@
 """What a dry run found out. sparkwheels reads these values back from JSON."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 Topic = Literal[
     "flag",
     "variable",
+    "plugin",
     "model-type",
     "remote-code",
     "architecture",
@@ -16,6 +17,9 @@ Topic = Literal[
     "kernel",
     "unchecked",
 ]
+# The parts of an answer. Each is answered, or not, on its own.
+Stage = Literal["flags", "model", "weights", "kernels", "memory", "context", "server"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,8 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Module:
-    """One of FlashInfer's compiled modules."""
+class LoadedModule:
+    """One of FlashInfer's compiled modules, which the server would load."""
 
     files: int
     cached: bool
@@ -39,34 +43,28 @@ class Memory:
     """Bytes on each node, and context lengths in tokens."""
 
     nodes: int
-    budget: int  # All that vLLM may take.
+    budget: int  # All that vLLM may take for the next three.
     weights: int
-    working: int  # Activations, workspaces, and an allowance for CUDA and vLLM's processes.
+    working: int  # Activations, workspaces, and an allowance for CUDA's graphs and libraries.
     kv_cache: int  # What is left for it, or what the flags give it.
     context: int  # What the flags ask for, or else the model's limit.
-    longest_context: int = 0  # That fits, up to the model's limit.
+    longest_context: int | None = None  # That fits, up to the model's limit. None if not known.
     rough: bool = False
+    available: int = 0  # All that is left beside the system and `host`, whatever the flags say.
+    host: int = 0  # vLLM's own processes, where they share the GPU's memory.
+    compilers: int = 0  # The same, for the compilers of missing modules. `judge` works it out.
 
 
 @dataclass
 class Answer:
     vllm: str = ""
-    asked: bool = True  # False if this vLLM could not be run that way.
-    complete: bool = False  # The run reached its end, so no kernel is left out.
+    answered: list[Stage] = field(default_factory=list)
+    failures: dict[Stage, str] = field(default_factory=dict)  # Why a stage was not answered.
     problems: list[Remark] = field(default_factory=list)  # Each stops the server from starting.
     warnings: list[Remark] = field(default_factory=list)
     architecture: str = ""
     quantization: str = ""
     attention: list[str] = field(default_factory=list)
-    modules: dict[str, Module] = field(default_factory=dict)
+    modules: dict[str, LoadedModule] = field(default_factory=dict)
     run_time: list[str] = field(default_factory=list)  # Kernels that no jit-cache can hold.
     memory: Memory | None = None
-
-
-def describe(error: BaseException) -> str:
-    """Return an exception's message, without the stack and echoed input that some carry."""
-    if errors := getattr(error, "errors", None):  # Pydantic's, which wraps vLLM's own.
-        return "; ".join(found["msg"].removeprefix("Value error, ") for found in errors())
-    text = str(error.args[0]) if isinstance(error, KeyError) and error.args else str(error)
-    text = " ".join(text.partition("Exception raised from")[0].split())[:600]
-    return text if isinstance(error, ValueError) else f"{type(error).__name__}: {text}"

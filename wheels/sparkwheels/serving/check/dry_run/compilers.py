@@ -4,20 +4,23 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
-from unittest.mock import MagicMock
 
-from .answer import Answer, Module
-from .fake_gpu import returning
+import torch
+
+from . import internals
+from .answer import Answer, LoadedModule
+from .stand_ins import Inert, returning
 
 
 def intercept(answer: Answer) -> None:
     """From now on nothing is compiled or launched, and `answer` records each request."""
 
-    def note(name: str) -> MagicMock:
+    def note(name: str) -> Inert:
         if name not in answer.run_time:
             answer.run_time.append(name)
-        return MagicMock()
+        return Inert()
 
     _intercept_flashinfer(answer, note)
     _intercept_triton(note)
@@ -25,32 +28,49 @@ def intercept(answer: Answer) -> None:
         _intercept_cute_dsl(note)
     if spec := importlib.util.find_spec("tilelang"):
         _intercept_tilelang(spec, note)
+    with suppress(internals.Moved):
+        _intercept_b12x(note)
 
 
 def add_shorter_drafts(answer: Answer) -> None:
     """XQA has a module for each number of tokens in a step. We ran only the greatest."""
-    from flashinfer.jit.core import JitSpecNvcc
-
     for name, module in list(answer.modules.items()):
         if match := re.fullmatch(r"(xqa_.*_True_spec_q_seq_len_)(\d+)(.*)", name):
             for length in range(2, int(match[2])):
-                spec = JitSpecNvcc(f"{match[1]}{length}{match[3]}", [], [], [], [], [])
-                answer.modules[spec.name] = Module(module.files, spec.is_aot)
+                spec = internals.find("ModuleSpec")(
+                    f"{match[1]}{length}{match[3]}", [], [], [], [], []
+                )
+                answer.modules[spec.name] = LoadedModule(module.files, spec.is_aot)
 
 
-def _intercept_flashinfer(answer: Answer, note: Callable[[str], MagicMock]) -> None:
-    from flashinfer.jit.core import JitSpec
-
-    def build_and_load(spec: Any) -> MagicMock:
+def _intercept_flashinfer(answer: Answer, note: Callable[[str], Inert]) -> None:
+    def build_and_load(spec: Any) -> Inert:
         if not hasattr(spec, "sources"):
             return note("CuTe-DSL")
-        answer.modules[spec.name] = Module(len(spec.sources), spec.is_aot)
-        return MagicMock()
+        answer.modules[spec.name] = LoadedModule(len(spec.sources), spec.is_aot)
+        return Inert()
 
-    JitSpec.build_and_load = build_and_load
+    def run_sparse_mla(query: Any, *args: Any, **options: Any) -> Any:
+        """Its plan comes from the compiled module, so its Python cannot run without that."""
+        internals.find("load_sparse_mla")()
+        return query.new_empty(query.shape[:2], dtype=torch.float32)
+
+    internals.replace("load_module", build_and_load)
+    with suppress(internals.Moved):  # Then a model that needs it fails in its place.
+        internals.replace("run_sparse_mla", run_sparse_mla)
 
 
-def _intercept_triton(note: Callable[[str], MagicMock]) -> None:
+def _intercept_b12x(note: Callable[[str], Inert]) -> None:
+    """Its attention plans by the contents of tensors, which ours lack. It loads no module."""
+
+    def forward(*args: Any, output: Any = None, **options: Any) -> Any:
+        note("CuTe-DSL")
+        return output
+
+    internals.replace("attend_with_b12x", forward)
+
+
+def _intercept_triton(note: Callable[[str], Inert]) -> None:
     from triton import Config
     from triton.runtime import Autotuner, JITFunction
 
@@ -61,16 +81,16 @@ def _intercept_triton(note: Callable[[str], MagicMock]) -> None:
     Autotuner.best_config = Config({})
 
 
-def _intercept_cute_dsl(note: Callable[[str], MagicMock]) -> None:
+def _intercept_cute_dsl(note: Callable[[str], Inert]) -> None:
     from cutlass import cute
 
     type(cute.compile).__call__ = lambda *args, **kwargs: note("CuTe-DSL")
-    cute.runtime._Tensor = returning(MagicMock())
+    cute.runtime._Tensor = returning(Inert())
 
 
-def _intercept_tilelang(spec: Any, note: Callable[[str], MagicMock]) -> None:
+def _intercept_tilelang(spec: Any, note: Callable[[str], Inert]) -> None:
     def jit(function: Any = None, **options: Any) -> Any:
         return jit if function is None else lambda *args, **kwargs: note("TileLang")
 
-    sys.modules["tilelang"] = module = MagicMock(__spec__=spec, jit=jit)
-    sys.modules["tilelang.language"] = module.language
+    module: Any = Inert(__spec__=spec, jit=jit, language=Inert())
+    sys.modules.update({"tilelang": module, "tilelang.language": module.language})

@@ -1,209 +1,195 @@
-"""Start vLLM's real engine on the meta device, run a few batches, and stop it before it serves."""
+"""Start vLLM's real engine on the meta device, and account for its memory as it goes."""
 
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from pathlib import Path
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import Any
 
-from vllm.config import CompilationMode, CUDAGraphMode, set_current_vllm_config
-from vllm.model_executor.model_loader import base_loader, dummy_loader
-from vllm.v1.engine import core
-from vllm.v1.executor.uniproc_executor import UniProcExecutor
-from vllm.v1.worker.gpu_worker import Worker
+import torch
 
-from . import compilers, fake_cluster
-from .answer import Answer, Memory, Remark, describe
+from . import compilers, internals
+from .answer import Memory, Remark, Stage
 from .experts import sharing_alike_experts
-from .fake_gpu import returning
+from .internals import Moved, find
 from .meta_device import MetaAsCuda
+from .report import Report, is_refusal
+from .stand_ins import returning
 
-AMPLE_KV_CACHE = 16 << 30  # For going on to the kernels, when the real cache is too small.
+AMPLE_KV_CACHE = 64 << 30  # For going on to the kernels, when the real cache is too small.
+CUDA_MEMORY = 1 << 30  # Allowed for all that is no tensor: libraries, kernels and graphs.
+COMPUTED: tuple[Stage, ...] = ("kernels", "memory", "context")  # By running batches.
 
 
-class Finished(BaseException):
-    """Ends the engine's start. It is no Exception, so that vLLM does not handle it."""
+@dataclass(frozen=True)
+class NodeMemory:
+    """A node's memory, in bytes. run.py says what each figure stands for."""
 
+    total: int
+    system: int
+    host: int
+    is_known: bool = True  # If not, these figures only let the run go on.
 
-class Refused(BaseException):
-    """Ends the engine's start, once the answer has the reason."""
+    @property
+    def free(self) -> int:
+        return self.total - self.system - self.host
 
 
 class DryRun:
-    """One start of the engine. `limits` describes a node's memory, as in `run.LIMITS`."""
+    """One start of the engine. worker.py calls back into it at each step."""
 
-    def __init__(self, config: Any, limits: dict[str, int], answer: Answer) -> None:
-        self.config = config
-        self.limits = limits
-        self.answer = answer
-        self.device = MetaAsCuda()
-        self.weights = 0
-        self.budget = _budget(config.cache_config, limits)
+    def __init__(self, config: Any, node: NodeMemory, report: Report) -> None:
+        self.config, self.node, self.report, self.answer = config, node, report, report.answer
+        self.device = MetaAsCuda(on_failure=lambda error: report.fail(error, *self._at_risk))
+        self._at_risk: tuple[Stage, ...] = ("weights", *COMPUTED)
+        self._budget = _budget(config.cache_config, node)
+        self._weights = 0
+        self._cache = 0  # The KV cache's bytes on the meta device.
+        self._peak = 0  # Before the KV cache was allocated.
+        self._plan: Callable[[int], Any] | None = None  # Plans a KV cache of so many bytes.
 
-    def start(self) -> None:
-        self._prepare()
+    def start(self) -> Any:
+        """Return the started engine, or None if it did not start."""
+        if not self.node.is_known:
+            self.report.fail(ValueError("this GPU's memory is not known"), "memory", "context")
         try:
+            executor = self._prepare()
             with self.device:
-                core.EngineCore(self.config, OneForAllExecutor, False)
-        except Finished:
-            self.answer.complete = not self.device.failures
-        except Refused:
-            traceback.print_exc()
+                return find("EngineCore")(self.config, executor, False)
         except Exception as error:
-            self.device.failures.append(error)
-        self._summarise()
+            if is_refusal(error) and self._is_exact():
+                self.report.refuse(error)
+            else:
+                self.report.fail(error, *self._at_risk, "server")
+            return None
+        finally:
+            self._summarise()
 
-    def _prepare(self) -> None:
+    def _prepare(self) -> type:
+        from . import fake_cluster, worker
+
         config = self.config
-        config.compilation_config.mode = CompilationMode.NONE
-        config.compilation_config.cudagraph_mode = CUDAGraphMode.NONE
-        config.cache_config.enable_extensible_kv_cache = False  # It maps memory by the driver.
+        # CUDA graphs stay on, since vLLM checks them against the cache. None is ever captured.
+        config.compilation_config.mode = find("CompilationMode").NONE
         config.load_config.load_format = "dummy"
         config.load_config.model_loader_extra_config = {}
         if config.model_config.multimodal_config:
             config.model_config.multimodal_config.skip_mm_profiling = True
-        config.parallel_config.worker_cls = f"{__name__}.{DryWorker.__name__}"
-        DryWorker.run = self
+        config.parallel_config.worker_cls = f"{worker.__name__}.{worker.DryWorker.__name__}"
+        worker.DryWorker.run = self
+        for module in (torch.cuda, torch.accelerator):  # vLLM weighs the model with these.
+            module.memory_allocated = module.max_memory_allocated = self.device.bytes_in_use
         compilers.intercept(self.answer)
         fake_cluster.join(config.parallel_config)
-        dummy_loader.initialize_single_dummy_weight = returning(None)
-        repack = base_loader.process_weights_after_loading
-        base_loader.process_weights_after_loading = partial(self._repack_weights, repack)
-        plan = core.get_kv_cache_configs
-        core.get_kv_cache_configs = partial(self._plan_kv_cache, plan)
+        with suppress(Moved):
+            internals.replace("fill_dummy_weight", returning(None))
+        internals.wrap("repack_weights", self._repack_weights)
+        with self.report.tolerating("context"):
+            internals.wrap("plan_kv_cache", self._plan_kv_cache)
+        return worker.OneForAllExecutor
 
-    @contextmanager
-    def tolerating_failure(self) -> Iterator[None]:
-        """For code that computes. With no data it can fail where a real start would not."""
-        try:
-            yield
-        except Exception as error:
-            self.device.failures.append(error)
+    def computing(self) -> AbstractContextManager[None]:
+        """Tolerate errors in code that computes. With no data it can fail where a GPU would not."""
+        return self.report.tolerating(*self._at_risk)
 
-    @contextmanager
-    def believing_refusals(self) -> Iterator[None]:
-        """For code that sets up. What vLLM itself raises there would stop a real start too."""
-        try:
-            yield
-        except ModuleNotFoundError as error:
-            self.answer.problems.append(Remark("package", describe(error), error.name or ""))
-            raise Refused from error
-        except Exception as error:
-            raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts
-            if self.device.failures or not {"vllm", "transformers"} & set(raised_in):
-                raise  # The lack of a GPU may be the cause.
-            self.answer.problems.append(Remark("config", describe(error)))
-            raise Refused from error
+    def _repack_weights(self, repack: Callable[..., None], model: Any, *args: Any) -> None:
+        with self.computing(), sharing_alike_experts(model):
+            repack(model, *args)
+
+    def note_model(self, weights: int, attention_backends: Iterable[Any]) -> None:
+        self._weights = int(weights)
+        self.device.peak = self.device.allocated
+        self.answer.attention = sorted({backend.get_name() for backend in attention_backends})
+        self.size_memory()
+        self._at_risk = COMPUTED
+        self.report.finish("weights")
+
+    def note_kv_cache(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Leave the KV cache out of the peaks that follow."""
+        storages = {tensor.untyped_storage() for tensor in tensors}
+        self._cache = sum(storage.nbytes() for storage in storages)
+        self.device.peak = self.device.allocated
 
     def size_memory(self) -> Memory:
         """Divide the budget as vLLM does: the KV cache gets what the largest batch leaves."""
-        parallel, model = self.config.parallel_config, self.config.model_config
-        working = self.device.peak - self.weights + self.limits["overhead"]
+        self._peak = max(self._peak, self.device.peak - self._cache)
+        working = self._peak - self._weights + CUDA_MEMORY
         fixed = self.config.cache_config.kv_cache_memory_bytes
+        earlier = self.answer.memory
         self.answer.memory = Memory(
-            nodes=parallel.world_size_across_dp,
-            budget=self.budget,
-            weights=self.weights,
+            nodes=self.config.parallel_config.world_size_across_dp,
+            budget=self._budget,
+            weights=self._weights,
             working=working,
-            kv_cache=fixed or max(self.budget - self.weights - working, 0),
-            context=model.max_model_len,
-            rough=True,  # Until the KV cache is planned.
+            kv_cache=fixed or max(self._budget - self._weights - working, 0),
+            context=earlier.context if earlier else self.config.model_config.max_model_len,
+            rough=True,  # Until the last batch has run.
+            available=self.node.free,
+            host=self.node.host,
         )
         return self.answer.memory
 
-    def _repack_weights(self, repack: Callable[..., None], model: Any, *args: Any) -> None:
-        with self.tolerating_failure(), sharing_alike_experts(model):
-            repack(model, *args)
+    def _plan_kv_cache(
+        self, plan: Callable[..., Any], config: Any, layers: Any, sizes: list[int], *rest: Any
+    ) -> Any:
+        """Let vLLM plan its cache. If the context does not fit, go on with a larger cache."""
+        self._plan = lambda size: plan(config, layers, [size] * len(sizes), *rest)
+        if self._longest_context(sizes[0]) < self.size_memory().context:
+            # Any length will do for finding the kernels, and `judge` reports the shortage.
+            return self._plan_longest(max(sizes[0], AMPLE_KV_CACHE))
+        return self._plan(sizes[0])
 
-    def _plan_kv_cache(self, plan: Callable[..., Any], config: Any, *args: Any) -> Any:
-        """Find the longest context by vLLM's `--max-model-len auto`, then let it plan its cache."""
-        layers, _, *rest = args
-        memory, model = self.answer.memory, config.model_config
-        if memory is None:  # A model with no KV cache.
-            return plan(config, *args)
-        automatic = model.original_max_model_len == -1
-        model.original_max_model_len = -1
-        model.max_model_len = max(memory.context, model.get_and_verify_max_len(None))
-        with suppress(ValueError):  # Not one token fits.
-            plan(config, layers, [memory.kv_cache] * len(layers), *rest)
-            memory.longest_context = model.max_model_len
-        model.max_model_len = memory.context
-        uneven_stages = config.parallel_config.pipeline_parallel_size > 1
-        memory.rough = uneven_stages or bool(self.device.failures)
-        if automatic and memory.longest_context:
+    def _plan_longest(self, size: int) -> Any:
+        """Plan as `--max-model-len auto` does, which lowers the model's length to what fits."""
+        assert self._plan
+        model = self.config.model_config
+        asked, model.original_max_model_len = model.original_max_model_len, -1
+        try:
+            return self._plan(size)
+        finally:
+            model.original_max_model_len = asked
+
+    def _longest_context(self, size: int) -> int:
+        model = self.config.model_config
+        in_use = model.max_model_len
+        model.max_model_len = max(in_use, model.get_and_verify_max_len(None))
+        try:
+            self._plan_longest(size)
+            return int(model.max_model_len)
+        except ValueError:  # Not one token fits. Any other cause is raised again by the real plan.
+            return 0
+        finally:
+            model.max_model_len = in_use
+
+    def finish_computing(self) -> None:
+        memory = self.size_memory()
+        if self._plan:
+            with self.report.tolerating("context"):
+                memory.longest_context = self._longest_context(memory.kv_cache)
+        if self.config.model_config.original_max_model_len == -1 and memory.longest_context:
             memory.context = memory.longest_context
-        ample = max(memory.kv_cache, AMPLE_KV_CACHE)
-        return plan(config, layers, [ample] * len(layers), *rest)
+        has_other_stages = self.config.parallel_config.pipeline_parallel_size > 1  # We ran one.
+        memory.rough = has_other_stages or not self._is_exact()
+        self._at_risk = ()
+        self.report.finish(*COMPUTED)
+
+    def _is_exact(self) -> bool:
+        """Say whether all that has run so far went as it would on a GPU."""
+        has_failed = self.answer.failures.keys() - {"flags", "context"}
+        return not has_failed and not self.device.guessed
 
     def _summarise(self) -> None:
-        compilers.add_shorter_drafts(self.answer)
+        if not self.node.is_known:
+            self.answer.memory = None
+        with self.report.tolerating("kernels"):
+            compilers.add_shorter_drafts(self.answer)
         if "deep_gemm" in self.device.namespaces:
             self.answer.run_time.append("DeepGEMM")
-        for error in self.device.failures[:1]:
-            traceback.print_exception(error)
-            message = f"part of the dry run failed, so kernels may be left out: {describe(error)}"
+        if guessed := ", ".join(sorted(self.device.guessed)):
+            message = f"the memory figures are rough: we guessed what {guessed} returns"
             self.answer.warnings.append(Remark("unchecked", message))
 
 
-class OneForAllExecutor(UniProcExecutor):  # type: ignore[misc]
-    """Runs one worker, and gives its replies as those of every node."""
-
-    def collective_rpc(self, *args: Any, **kwargs: Any) -> Any:
-        replies = super().collective_rpc(*args, **kwargs)
-        return replies * self.parallel_config.world_size if isinstance(replies, list) else replies
-
-
-class DryWorker(Worker):  # type: ignore[misc]
-    """vLLM's GPU worker, with the steps that measure and warm up replaced."""
-
-    run: ClassVar[DryRun]
-
-    def load_model(self, **options: Any) -> None:
-        before = self.run.device.allocated
-        with self.run.believing_refusals():
-            super().load_model(**options)
-        self.run.weights = self.run.device.allocated - before
-        self.run.device.peak = self.run.device.allocated
-        layers = self.vllm_config.compilation_config.static_forward_context.values()
-        backends = {layer.get_attn_backend() for layer in layers if _is_attention(layer)}
-        self.run.answer.attention = sorted({backend.get_name() for backend in backends})
-
-    def initialize_from_config(self, kv_cache_config: Any) -> None:
-        with self.run.believing_refusals():  # The attention back ends check their settings here.
-            super().initialize_from_config(kv_cache_config)
-
-    def shutdown(self) -> None:
-        """Free nothing: the process is about to end."""
-
-    def determine_available_memory(self) -> int:
-        with self.run.tolerating_failure(), set_current_vllm_config(self.vllm_config):
-            self.model_runner.profile_run()
-        return self.run.size_memory().kv_cache
-
-    def compile_or_warm_up_model(self) -> None:
-        """Run a batch of each kind that goes through another attention kernel."""
-        runner = self.model_runner
-        builders = [b for groups in runner.attn_groups for g in groups for b in g.metadata_builders]
-        # Up to this many tokens of a request count as a decode, as when a draft is verified.
-        longest = max((builder.reorder_batch_threshold or 1 for builder in builders), default=1)
-        # Each is a number of requests and of tokens. FlashInfer chooses by a prompt's length too.
-        prefills = {(1, longest + 1), (1, min(runner.max_num_tokens, runner.max_model_len))}
-        decodes = {(1, 1), (1, longest), (2, 2 * longest - 1)}
-        for requests, tokens in sorted(prefills | decodes):
-            runner.max_num_reqs = min(requests, self.scheduler_config.max_num_seqs)
-            with self.run.tolerating_failure():
-                runner._dummy_run(tokens)
-        raise Finished
-
-
-def _budget(cache: Any, limits: dict[str, int]) -> int:
-    """Return the bytes that vLLM may take: its share of the node, but not the system's part."""
-    share = getattr(cache, "resolved_gpu_memory_utilization", cache.gpu_memory_utilization)
-    if cache.kv_cache_memory_bytes:
-        share = 1  # vLLM then ignores it.
-    return min(int(share * limits["total"]), limits["total"] - limits["system"])
-
-
-def _is_attention(layer: Any) -> bool:
-    return hasattr(layer, "get_attn_backend")
+def _budget(cache: Any, node: NodeMemory) -> int:
+    """Return the bytes that vLLM may take: its share of the node, if that much is free."""
+    share = 1 if cache.kv_cache_memory_bytes else cache.resolved_gpu_memory_utilization
+    return min(int(share * node.total), node.free)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .fake_gpu import returning
+from .stand_ins import returning
 
 
 @contextmanager

@@ -4,15 +4,12 @@ from typing import Any
 
 import torch
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from vllm.distributed import parallel_state
-from vllm.distributed.device_communicators.base_device_communicator import DeviceCommunicatorBase
-from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
-from vllm.platforms import current_platform
 
-from .fake_gpu import returning
+from . import internals
+from .stand_ins import returning
 
 
-class ShapeCommunicator(DeviceCommunicatorBase):  # type: ignore[misc]
+class ShapeCommunicator(internals.find("Communicator")):  # type: ignore[misc]
     """Collective operations that give results of the right shape."""
 
     def __init__(self, cpu_group: Any, **options: Any) -> None:
@@ -36,7 +33,7 @@ def join(parallel: Any) -> None:
     torch.distributed.init_process_group("fake", rank=rank, world_size=nodes, store=FakeStore())
     new_group = torch.distributed.new_group
     torch.distributed.new_group = lambda ranks=None, **options: new_group(ranks, backend="fake")
-    parallel_state._node_count = returning(nodes)
-    MessageQueue.create_from_process_group = returning(None)
+    internals.replace("count_nodes", returning(nodes))
+    internals.replace("make_queue", returning(None))
     communicator = f"{__name__}.{ShapeCommunicator.__name__}"
-    type(current_platform).get_device_communicator_cls = returning(communicator)
+    type(internals.find("platform")).get_device_communicator_cls = returning(communicator)

@@ -4,15 +4,19 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock
 
 import psutil
 import torch
 import torch._dynamo  # It looks into torch.cuda as it loads, so it must see the real functions.
 
+from . import internals
+from .stand_ins import Inert, returning
+
 
 @dataclass(frozen=True)
 class FakeGpu:
+    """A GPU, in the words of `torch.cuda.get_device_properties`."""
+
     name: str
     major: int
     minor: int
@@ -44,11 +48,6 @@ class Idle:
         return self
 
     record = wait = synchronize = wait_stream = wait_event = __init__
-
-
-def returning(value: Any) -> Any:
-    """Return a function that accepts any arguments and gives `value`."""
-    return lambda *args, **kwargs: value
 
 
 def pose_to_torch(gpu: FakeGpu) -> None:
@@ -83,6 +82,7 @@ def pose_to_torch(gpu: FakeGpu) -> None:
         **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), 0),
         **dict.fromkeys(("_lazy_init", "set_device", "set_device_index", "set_stream")),
         **dict.fromkeys(("synchronize", "empty_cache", "reset_peak_memory_stats", "MemPool")),
+        "graph_pool_handle": (0, 1),
     }
     for module in (torch.cuda, torch.accelerator):
         for name, answer in answers.items():
@@ -91,7 +91,7 @@ def pose_to_torch(gpu: FakeGpu) -> None:
     for module in (torch, torch.cuda):
         vars(module).update(Stream=Idle, Event=Idle)
     vars(torch._C).update(_cuda_getCurrentRawStream=returning(0))
-    generator = MagicMock(get_state=lambda: torch.zeros(16, dtype=torch.uint8, device="cpu"))
+    generator = Inert(get_state=lambda: torch.zeros(16, dtype=torch.uint8, device="cpu"))
     vars(torch.cuda).update(default_generators=(generator,))
 
 
@@ -100,23 +100,22 @@ def pose_to_triton(gpu: FakeGpu) -> None:
     from triton.backends.compiler import GPUTarget
     from triton.runtime import driver
 
-    stand_in = MagicMock()
-    stand_in.get_current_device.return_value = 0
-    stand_in.get_current_target.return_value = GPUTarget("cuda", 10 * gpu.major + gpu.minor, 32)
-    stand_in.utils.get_device_properties.return_value = {
+    properties = {
         "max_shared_mem": gpu.shared_memory_per_block_optin,
         "multiprocessor_count": gpu.multi_processor_count,
         "max_num_regs": 65536,
         "warpSize": 32,
     }
+    stand_in = Inert(
+        get_current_device=returning(0),
+        get_current_target=returning(GPUTarget("cuda", 10 * gpu.major + gpu.minor, 32)),
+        utils=Inert(get_device_properties=returning(properties)),
+    )
     driver.set_active(stand_in)
 
 
-def pose_to_vllm(gpu: FakeGpu) -> None:
+def pose_to_vllm(gpu: FakeGpu, free_memory: int) -> None:
     """Make vLLM's copy of NVML describe this GPU, so that vLLM picks its CUDA platform."""
-    import vllm.platforms
-    from vllm.third_party import pynvml
-
     answers = {
         "nvmlInit": None,
         "nvmlShutdown": None,
@@ -127,9 +126,8 @@ def pose_to_vllm(gpu: FakeGpu) -> None:
         "nvmlDeviceGetUUID": "GPU-0",
         "nvmlDeviceGetMemoryInfo": SimpleNamespace(total=gpu.total_memory),
     }
-    for name, answer in answers.items():
-        setattr(pynvml, name, returning(answer))
-    vllm.platforms._current_platform = None
+    internals.find("nvml").update({name: returning(answer) for name, answer in answers.items()})
+    internals.replace("chosen_platform", None)
     # Where the GPU shares the system's memory, vLLM asks the system how much is free.
-    sizes = dict.fromkeys(("total", "available", "free"), gpu.total_memory)
+    sizes = {"total": gpu.total_memory, "available": free_memory, "free": free_memory}
     psutil.virtual_memory = returning(psutil.virtual_memory()._replace(**sizes))

@@ -1,14 +1,17 @@
 """Run CUDA code on torch's meta device, where a tensor has a shape and a type but no data."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .operators import RESULTS
+
 CUDA, META = torch.device("cuda", 0), torch.device("meta")
+PAGE = 2 << 20
 CUDA_KEYS = torch.DispatchKeySet(torch.DispatchKey.CUDA)
 DISGUISE: dict[Any, object] = {
     Tensor.device.__get__: CUDA,
@@ -23,16 +26,6 @@ READS = {
 }
 # vLLM validates weights by asking whether any element is bad. None is.
 ANY = {torch.any, Tensor.any}
-# What compiled operators return, for those that have no working meta version and whose result is
-# not like their first argument.
-RESULTS: dict[str, Callable[..., Any]] = {
-    "get_cuda_view_from_cpu_tensor": lambda tensor: tensor.to(META),
-    "moe_wna16_marlin_gemm": lambda activations, output, *rest: output,
-    "varlen_fwd": lambda query, *rest: (
-        torch.empty_like(query),
-        query.new_empty((query.shape[1], query.shape[0]), dtype=torch.float32),
-    ),
-}
 
 
 class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
@@ -41,13 +34,17 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
     To Python code such a tensor is on `cuda:0`, and all its elements read as 1.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[Exception], None]) -> None:
+        """`on_failure` gets the error of each operator that is skipped, for the run to go on."""
         super().__init__()
+        self.on_failure = on_failure
         self.allocated = 0
         self.peak = 0
         self.namespaces: set[str] = set()  # Of the operators that were called.
-        self.failures: list[Exception] = []  # Of operators that were skipped, to go on.
+        self.guessed: set[str] = set()  # Operators whose results may have the wrong shape.
         self._on_gpu: dict[int, bool] = {}  # By storage. vLLM has meta tensors of its own too.
+        self._addresses: MutableMapping[Any, int] = weakref.WeakKeyDictionary()
+        self._next_address = PAGE
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -55,6 +52,8 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if func in DISGUISE and self._is_on_gpu(args[0]):
             return DISGUISE[func]
+        if func is Tensor.data_ptr and self._is_on_gpu(args[0]):
+            return self._address(args[0])
         if func is torch.device:
             return func(*args, **kwargs)
         wants_meta = _device_type(_target_device(func, args, kwargs)) == "meta"
@@ -69,16 +68,28 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
                 self._track(tensor.untyped_storage(), on_gpu=not wants_meta)
         return result
 
+    def bytes_in_use(self, device: object = None) -> int:
+        return self.allocated
+
     def _is_on_gpu(self, tensor: Tensor) -> bool:
         return tensor.is_meta and self._on_gpu.get(id(tensor.untyped_storage()), True)
+
+    def _address(self, tensor: Tensor) -> int:
+        """Give each storage a range of its own: some kernels check that buffers do not overlap."""
+        storage = tensor.untyped_storage()
+        if storage not in self._addresses:
+            self._addresses[storage] = self._next_address
+            self._next_address += (storage.nbytes() // PAGE + 1) * PAGE
+        return int(self._addresses[storage] + tensor.storage_offset() * tensor.element_size())
 
     def _call_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         overload = getattr(operator, "default", operator)
         namespace, _, name = getattr(overload, "_name", "aten::").partition("::")
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        if namespace == "aten" or (not tensors and namespace != "vllm"):
+        if namespace == "aten" or not (tensors or namespace == "vllm" or name in RESULTS):
             return operator(*args, **kwargs)
-        self.namespaces.add(namespace)
+        if tensors:
+            self.namespaces.add(namespace)
         if namespace == "vllm":
             return self._call_python_operator(overload, args, kwargs)
         if name in RESULTS:
@@ -88,6 +99,7 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
         try:
             return operator(*args, **kwargs)
         except (NotImplementedError, TypeError):
+            self.guessed.add(f"{namespace}::{name}")
             return torch.empty_like(tensors[0])
 
     def _call_python_operator(self, overload: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -97,7 +109,7 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
                 kernel = torch.library.get_kernel(overload, "CUDA")
                 return kernel.call_boxed(CUDA_KEYS, *args, **kwargs)
         except Exception as error:
-            self.failures.append(error)
+            self.on_failure(error)
             return overload(*args, **kwargs) if overload._schema.returns else None
 
     def _track(self, storage: torch.UntypedStorage, on_gpu: bool) -> None:

@@ -1,70 +1,80 @@
 """Answer several questions for the price of one import of vLLM."""
 
 import gc
-import json
 import os
+import resource
 import sys
-import traceback
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from .answer import Answer, Remark, describe
+from . import api_server, command_line, configuration, internals
+from .answer import Answer
+from .report import Report
+
+CPU_SECONDS = 1800  # Ends a loop that waits for data. An emulated run needs some minutes.
 
 
 def answer_all(request: dict[str, Any], folder: Path) -> None:
     """Write the answer to each of the request's questions, as 0.json, 1.json and so on."""
-    gc.disable()  # The imports make little garbage, and looking for it slows them.
-    failure = None
+    reports = [
+        Report(Answer(version("vllm")), folder / f"{number}.json")
+        for number in range(len(request["questions"]))
+    ]
+    gc.disable()  # Most of the time goes to imports, and looking for their garbage slows them.
     try:
-        _load_vllm(request["gpu"])
+        load_vllm(request)
     except Exception as error:
-        traceback.print_exc()
-        failure = error
+        for report in reports:
+            report.fail(error, "flags")
+            report.save()
+        return
     gc.freeze()  # vLLM collects often, and need not go through its own modules each time.
-    gc.enable()
-    for number, arguments in enumerate(request["questions"]):
+    for report, arguments in zip(reports, request["questions"], strict=True):
+        report.save()
         # A start leaves much behind in vLLM's globals, so each gets a process of its own.
         if (child := os.fork()) == 0:
-            answer = _unanswered(failure) if failure else ask(arguments, request["limits"])
-            (folder / f"{number}.json").write_text(json.dumps(asdict(answer)))
-            sys.stdout.flush()
-            os._exit(0)
-        if os.waitpid(child, 0)[1]:
-            crash = _unanswered(RuntimeError("the dry run crashed"))
-            (folder / f"{number}.json").write_text(json.dumps(asdict(crash)))
+            try:
+                resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+                ask(arguments, request["memory"], report)
+                report.save()
+            finally:
+                sys.stdout.flush()
+                os._exit(0)
+        os.waitpid(child, 0)
 
 
-def _load_vllm(description: dict[str, Any]) -> None:
-    from . import fake_gpu
+def load_vllm(request: dict[str, Any]) -> None:
+    from . import engine, fake_gpu
 
-    gpu = fake_gpu.FakeGpu(**description)
+    gpu = fake_gpu.FakeGpu(**request["gpu"])
     fake_gpu.pose_to_torch(gpu)
     fake_gpu.pose_to_triton(gpu)
-    fake_gpu.pose_to_vllm(gpu)
-    from . import command_line, configuration, engine  # noqa: F401  Once, before the forks.
+    fake_gpu.pose_to_vllm(gpu, engine.NodeMemory(**request["memory"]).free)
+    internals.import_all()
 
 
-def ask(arguments: list[str], limits: dict[str, int]) -> Answer:
+def ask(arguments: list[str], memory: dict[str, Any], report: Report) -> None:
     """Go through the start of `vllm serve ARGUMENTS`, for as long as vLLM agrees."""
-    from vllm.plugins import load_general_plugins
+    from .engine import DryRun, NodeMemory
 
-    from . import command_line, configuration, engine
-
-    answer = Answer(vllm=version("vllm"))
-    try:
-        load_general_plugins()
-        command_line.check_variables(answer)
+    answer = report.answer
+    parsed = config = None
+    for step in (command_line.load_plugins, command_line.check_variables):
+        with report.tolerating("flags"):
+            step(answer)
+    with report.tolerating("flags"):
         parsed = command_line.parse(arguments, answer)
-        config = parsed and configuration.configure(parsed, answer)
-        if config:
-            engine.DryRun(config, limits, answer).start()
-    except Exception as error:  # vLLM's refusals are caught above. This is a change inside it.
-        traceback.print_exc()
-        return _unanswered(error)
-    return answer
-
-
-def _unanswered(error: Exception) -> Answer:
-    return Answer(version("vllm"), asked=False, warnings=[Remark("unchecked", describe(error))])
+    report.finish("flags")
+    if not parsed:
+        return
+    with report.tolerating("model"):
+        config = configuration.configure(parsed, answer)
+    report.finish("model")
+    if not config:
+        return
+    with report.tolerating("server"):
+        if engine := DryRun(config, NodeMemory(**memory), report).start():
+            if configuration.has_tokenizer(parsed):
+                api_server.set_up(parsed, config, engine, report)
+            report.finish("server")
