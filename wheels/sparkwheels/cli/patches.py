@@ -135,7 +135,7 @@ def edit(
         return saved
     raise Failure(
         f"{session.name} would change nothing, so it was not saved",
-        "Edit on; or run this with --discard, and take the patch out of the profile.",
+        "Keep editing, or run this with --discard and take the patch out of the profile.",
     )
 
 

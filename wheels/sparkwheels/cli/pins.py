@@ -102,7 +102,7 @@ def check(profile: str = DEFAULT_PROFILE, strict: bool = False) -> Outcome:
         raise BadInput(f"{project.name} has no lock", f"Run pins.lock --profile {project.name}.")
     findings = check(project.vault, pinned)
     failed = [found for found in findings if found.state in ("lost", "unknown")]
-    # Some of a few hundred dependencies always have a newer release: that is no news.
+    # Among hundreds of dependencies some always have a newer version, so list only problems.
     shown = [f for f in findings if f.kind != "dependency" or f in failed or "yanked" in f.detail]
     rows = [(f.name, f.pinned, f.state, "yes" if f.in_vault else "no", f.detail) for f in shown]
     counts = Counter(found.state for found in findings if found.kind == "dependency")

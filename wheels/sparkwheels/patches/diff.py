@@ -60,7 +60,7 @@ class FileDiff:
     old_mode: str = ""
     new_mode: str = ""
     copies: bool = False
-    commit: int = 0  # Which mail it is in: one file may hold a series.
+    commit: int = 0  # The number of its commit, since one patch file may hold a series of mails.
     result_id: str = ""  # The start of git's hash of the patched file, if the patch gives it.
 
     @property
@@ -221,7 +221,7 @@ class _Parser:
         lines: list[str] = []
         self.take()
         while old_left or new_left or self.peek().startswith("\\"):
-            # Editors trim blank context lines: to nothing, and off the end of the file.
+            # Editors strip the space from blank context lines, and drop them at the file's end.
             line = self.peek() if self.peek().strip("\r") else f" {self.peek()}"
             if line[0] == "\\" and lines:
                 lines[-1] = lines[-1].removesuffix("\n")
@@ -249,7 +249,7 @@ def _unquote(name: str) -> str:
 
 
 def _without_prefix(old: str, new: str) -> str:
-    """Drop the first directory where it tells the sides apart, as a/ and b/ do."""
+    """Drop the first directory if it differs between the two sides, as a/ and b/ do."""
     (old_top, _, old_rest), (new_top, _, new_rest) = (
         name.removeprefix("./").partition("/") for name in (old, new)
     )

@@ -89,7 +89,7 @@ def locate(given: str) -> ChangeAddress | None:
 
 
 def read_file(vault: Vault, given: str) -> Change:
-    """Read a patch file. Its paths are as written, and may not be the tree's."""
+    """Read a patch file. Its paths are left as written, for `placement.place` to correct."""
     if re.match(r"https?://", given, re.IGNORECASE):
         link = name = vault.access.learn(given)
         with about(link):
@@ -209,7 +209,7 @@ def _read(
 
 def _fork_point(clone: Path, head: str, refs: list[str]) -> str:
     """Return the commit at which a branch leaves the one that it is to be merged into."""
-    # While it is open, a forge keeps a trial merge, whose first parent is that branch.
+    # For an open pull request, the server keeps a trial merge whose first parent is the target.
     branch = "refs/change/merge^" if "refs/change/merge" in refs else DEFAULT_BRANCH
     if (base := git.run(clone, "merge-base", branch, head).strip()) != head:
         return base
@@ -217,5 +217,5 @@ def _fork_point(clone: Path, head: str, refs: list[str]) -> str:
     after = set(git.run(clone, "rev-list", "--ancestry-path", f"{head}..{branch}").split())
     line = git.run(clone, "rev-list", "--first-parent", branch).split()
     before = next(commit for commit in line if commit not in after)
-    # After a fast-forward nothing marks its start. The caller reports the empty name.
+    # A fast-forward leaves no trace of where the branch began. The caller reports "" as an error.
     return "" if before == head else git.run(clone, "merge-base", before, head).strip()

@@ -15,14 +15,14 @@ MAX_BYTES = 64 << 20
 @dataclass(frozen=True)
 class Patch:
     name: str
-    digest: str  # Of the diff alone, so that no edit of the header causes a rebuild.
+    digest: str  # Hashes only the diff, so that editing the header causes no rebuild.
     paths: tuple[str, ...]
     why: str
     upstream: str
     drop_when: str
     header: str = field(repr=False)
     diffs: tuple[FileDiff, ...] = field(repr=False)
-    texts: tuple[str, ...] = field(repr=False)  # Of each diff, as the file has it.
+    texts: tuple[str, ...] = field(repr=False)  # Each diff's original text.
     remark: str = ""  # Added to the report of a conflict.
 
 
@@ -71,7 +71,8 @@ def _lines(data: bytes) -> list[str]:
         raise BadInput("it is cut short or damaged", REMAKE) from None
     if "\n" not in text:
         text = text.replace("\r", "\n")
-    # A CR on the diff's own markers came from an editor. Elsewhere it is a patched file's.
+    # If the diff's own headers end in CR, an editor converted the whole patch. Otherwise a CR
+    # belongs to the patched file.
     if re.search(r"^(diff --git .*|--- .*\n\+\+\+ .*)\r$", text, re.MULTILINE):
         text = re.sub(r"\r$", "", text, flags=re.MULTILINE)
     return text.removesuffix("\n").split("\n")

@@ -61,18 +61,18 @@ class PathPlacement:
 
 
 def place(patch: Patch, tree: Path, wanted: Wanted, chosen: PathPlacement | None = None) -> Patch:
-    """Return the patch with paths from the top of `tree`. Fail unless one reading stands out."""
+    """Return the patch with paths from the top of `tree`. Fail if they are ambiguous."""
     plain = (chosen or PathPlacement()).of(patch)
-    # Only a file that is really there may vouch for a path such as /etc/x or ../x.
+    # A path such as /etc/x or ../x is accepted only if it maps to an existing file of the tree.
     leads_outside = any(escapes(INSTALLED_PREFIX.sub("", path)) for path in patch.paths)
     plain_is_safe = not any(map(escapes, plain.paths)) and (bool(chosen) or not leads_outside)
-    plain_is_whole = plain_is_safe and not _missing_files(plain, tree, wanted)
-    if plain_is_whole and (chosen or _fits(plain, tree, wanted)):
+    plain_files_exist = plain_is_safe and not _missing_files(plain, tree, wanted)
+    if plain_files_exist and (chosen or _fits(plain, tree, wanted)):
         return plain
 
     readings = {} if chosen else dict(_other_readings(patch, tree, wanted))
     fitting = {how: placed for how, placed in readings.items() if _fits(placed, tree, wanted)}
-    if plain_is_whole and not fitting:
+    if plain_files_exist and not fitting:
         return plain  # Its files are there, so this is a conflict.
     candidates = fitting or readings
     if len(candidates) == 1:
@@ -98,7 +98,7 @@ def _other_readings(
     placements: list[PathPlacement] = []
     for written in _needed_files(patch):
         name = PathPlacement().path(written)
-        if not INSTALLED_PREFIX.match(written):  # After site-packages, every folder counts.
+        if not INSTALLED_PREFIX.match(written):  # A path below site-packages is already exact.
             placements += [PathPlacement(strip=n) for n in range(name.count("/") + 1)]
     endings = tuple(f"/{PathPlacement().path(written)}" for written in _needed_files(patch))
     for file in sorted(str(path.relative_to(tree)) for path in tree.rglob("*")):

@@ -1,7 +1,7 @@
 """Apply patches in order, and report each one's status.
 
-`git apply` could do the applying, but not for a series as a whole, nor for a patch whose line
-ends differ from its file's; and it applies a merged patch again wherever its context repeats.
+`git apply` is not used for text. It cannot apply a series all or nothing, it refuses a patch whose
+line ends differ from the file's, and it applies a merged patch again where the context repeats.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ class Conflict(Failure):
 
 class _Attempt(NamedTuple):
     overlay: Overlay
-    distance: int
+    distance: int  # How many lines the hunks lay from their stated places, in all.
     mismatches: list[str]
 
 
@@ -90,10 +90,10 @@ def _goes_forward(forward: _Attempt, backward: _Attempt) -> bool:
 def _is_ambiguous(
     overlay: Overlay, diffs: Sequence[FileDiff], forward: _Attempt, backward: _Attempt
 ) -> bool:
-    """Say whether a change that fits could be either merged, or next to a twin of its result.
+    """Say whether a change fits both forwards and backwards, with no proof that it is merged.
 
-    It counts as merged only if the files are exactly its result, as far as the patch can tell:
-    the new lines are where it says, and the files have the hashes that it gives.
+    That happens in a file with two similar blocks. The proof is that the new lines are at the
+    patch's line numbers, and that the files have the hashes in its `index` lines.
     """
     if forward.mismatches:
         return False
@@ -154,7 +154,7 @@ def _paths(diffs: Sequence[FileDiff]) -> set[str]:
 
 
 def _undo(overlay: Overlay, series: list[list[FileDiff]]) -> _Attempt:
-    """Try to take the patches out again, last first. It works if the tree has them."""
+    """Try to revert the patches, last first. This succeeds if the tree already has them."""
     attempt = _Attempt(overlay, 0, [])
     for diffs in reversed(series):
         attempt = _attempt(

@@ -9,7 +9,7 @@ from sparkwheels.sources import git, local
 from sparkwheels.util.paths import passes_link
 from sparkwheels.util.process import CommandFailed
 
-BASE = "refs/base"  # The tree before this patch. A ref of our own, so that users may commit.
+BASE = "refs/base"  # The tree before this patch. Not HEAD, which moves if the user commits.
 REJECT = ".rej"
 LITTER = (
     *local.LITTER,
@@ -36,7 +36,7 @@ class PatchWorktree:
         self._git("update-ref", BASE, "HEAD")
 
     def track_all(self) -> None:
-        # Git streams "big" files into one pack, in place of ten thousand small files.
+        # Calling every file big makes git write one pack instead of ten thousand loose objects.
         self._git("-c", "core.bigFileThreshold=1", "add", "--all", "--force")
 
     def merge(self, sides: Sequence[Mapping[str, str]], pack: str) -> None:
@@ -50,7 +50,7 @@ class PatchWorktree:
         )
         self._git("update-ref", "HEAD", ours)
         self._git("update-ref", "refs/heads/change", theirs)
-        # The common side has only the changed files, so it says nothing of directories.
+        # The merge base holds only the changed files, so git would misread directory renames.
         options = ("-c", "merge.directoryRenames=false", "-c", "merge.conflictStyle=diff3")
         try:
             self._git(*options, "merge", "--no-commit", "--no-ff", "change")

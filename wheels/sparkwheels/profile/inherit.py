@@ -9,7 +9,7 @@ from sparkwheels.recipes.inheritance import AdjustsInheritance
 Table = dict[str, Any]
 SOURCES = ("git", "sdist", "wheel", "path")
 SOURCE_SETTINGS = (*SOURCES, "ref", "sha256", "submodules", "version", "index")
-# Tables whose keys are not ours.
+# Tables whose keys the user chooses, and which are therefore not normalised.
 FREE_FORM = ("env", "cmake", "accept", "files", "submodules", "also_drop")
 
 
@@ -46,7 +46,7 @@ def inherit(parent: Table, child: Table) -> Table:
 
 
 def _passed_on(parent: Table, child: Table) -> Table:
-    """Return what a component inherits, once its recipe has seen what the child sets."""
+    """Return the settings that a component inherits, which its recipe may adjust."""
     recipe = recipes.find(recipes.name_in(parent))
     return recipe.passed_on(parent, child) if issubclass(recipe, AdjustsInheritance) else parent
 

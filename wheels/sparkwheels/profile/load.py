@@ -24,7 +24,10 @@ ABOUT_INHERITANCE = ("extends", "drop", "also_drop")
 def load(
     workspace: Workspace, name: str, changes: Mapping[str, Any] = {}, texts: Mapping[Path, str] = {}
 ) -> Profile:
-    """Load a profile. `changes` apply last, as a child's would. `texts` replace files' contents."""
+    """Load a profile.
+
+    `changes` are applied last, like a child profile. `texts` stand in for the files at those paths.
+    """
     chain = _chain(workspace, name, texts)
     settings: Table = {}
     also_drop: Table = {}
@@ -85,7 +88,7 @@ def _chain(workspace: Workspace, name: str, texts: Mapping[Path, str]) -> dict[P
 
 
 def _resolve_paths(table: Table, file: Path) -> Table:
-    """Make paths absolute, from the workspace or else the profile's folder, never from the cwd."""
+    """Make local paths absolute. They are relative to the workspace, or else to pins/."""
     components = table.get("components")
     for component in components.values() if isinstance(components, dict) else ():
         for key in ("path", "git", "wheel"):

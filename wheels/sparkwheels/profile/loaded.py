@@ -1,4 +1,4 @@
-"""A profile with its patches read: all that the stages need of a workspace."""
+"""A profile with its patches read: everything that the stages need from a workspace."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The recipes' say in what a child profile inherits, and in which names it may drop."""
+"""How recipes adjust what a child profile inherits, and which names a child may drop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,10 +20,10 @@ class AdjustsInheritance(ABC):
 
 
 class CompiledOnRequest(AdjustsInheritance):
-    """A recipe for a release wheel, from which another takes over when a child gives it source."""
+    """A recipe for a published wheel. If a child names a source, another recipe builds that."""
 
-    repository: ClassVar[str]  # For a `ref` that comes without `git`.
-    takeover: ClassVar[Settings]  # The other `recipe`, and any settings that it needs.
+    repository: ClassVar[str]  # Used when a child gives `ref` but no `git`.
+    takeover: ClassVar[Settings]  # That other recipe, and any settings that it needs.
 
     @classmethod
     def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:

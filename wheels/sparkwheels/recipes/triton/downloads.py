@@ -20,7 +20,7 @@ TOOLCHAIN = "cmake/nvidia-toolchain-version.json"
 READ = (*SCRIPTS, LLVM_INFO, LLVM_HASH, JSON_VERSION, TOOLCHAIN)
 UNKNOWN_LAYOUT = 'Choose another `ref`, or set recipe = "triton-release" and a `wheel`.'
 
-# Each as its host and its last folders. A fork's scripts may name another server.
+# (default server, path). A fork's scripts may serve the same path from another server.
 LLVM_SERVER = ("https://oaitriton.blob.core.windows.net/public", "/llvm-builds")
 NVIDIA_SERVER = ("https://developer.download.nvidia.com", "/compute/cuda/redist")
 JSON_SERVER = ("https://github.com", "/nlohmann/json/releases/download")
@@ -80,7 +80,7 @@ def tools(tree: Path, cpu: Cpu) -> Iterator[Tool]:
     for key in filter(versions.__contains__, TOOLS):
         (package, places), version = TOOLS[key], versions[key]
         if package == "crt" and int(version.partition(".")[0]) < 13:
-            package = "nvcc"  # They had no archive of their own before CUDA 13.
+            package = "nvcc"  # Before CUDA 13, the crt headers came in nvcc's archive.
         url = f"{server}/cuda_{package}/{system}/cuda_{package}-{system}-{version}-archive.tar.xz"
         for inside, destination in places.items():
             yield Tool(f"{package}-{version}", UrlSpec(url), inside, destination)

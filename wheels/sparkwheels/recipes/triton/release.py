@@ -1,4 +1,4 @@
-"""Triton's release wheel, which has the ptxas that a GB10 needs."""
+"""Triton's published wheel, which has the ptxas that a GB10 needs."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -79,7 +79,7 @@ class Triton(Recipe):
             "JSON_SYSPATH": context.sandbox.path(places["json"]),
             "TRITON_BUILD_WITH_CCACHE": "OFF",  # Our compiler launcher calls ccache.
             "MAX_JOBS": str(context.queue_length),
-            "TRITON_PARALLEL_LINK_JOBS": "1",  # Each holds all of LLVM, outside our memory budget.
+            "TRITON_PARALLEL_LINK_JOBS": "1",  # A link loads all of LLVM, and is not in the budget.
         }
         members = pep517.build_wheel(context, env | self.env, costs=COSTS)
         programs = [tool.destination for tool in tools if tool.destination.startswith("bin/")]

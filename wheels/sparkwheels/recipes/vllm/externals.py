@@ -30,7 +30,7 @@ def read(tree: Path) -> dict[str, External]:
         text = _COMMENT.sub(lambda match: match[1] or "", files.read_text(path))
         for command, name, options in _fetches(text):
             where = f"{path.relative_to(tree)}: {name}"
-            # The long form of Populate ignores FETCHCONTENT_SOURCE_DIR, so it has its own switch.
+            # FetchContent_Populate ignores FETCHCONTENT_SOURCE_DIR, so use vLLM's own variable.
             own = re.findall(r"DEFINED ENV\{(\w+_SRC_DIR)\}", text) if "populate" in command else []
             variable = own[0] if own else f"FETCHCONTENT_SOURCE_DIR_{name.upper()}"
             spec = _git_spec(where, options)
@@ -41,7 +41,7 @@ def read(tree: Path) -> dict[str, External]:
 
 
 def _fetches(text: str) -> Iterator[tuple[str, str, dict[str, list[str]]]]:
-    """Yield each FetchContent download. A variable's last `set` wins: it is the CUDA one."""
+    """Yield each FetchContent download. The last `set` wins, since ROCm's comes first."""
     variables: dict[str, str] = {}
     for match in _COMMAND.finditer(text):
         command = match[1].lower()

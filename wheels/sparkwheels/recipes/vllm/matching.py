@@ -1,4 +1,4 @@
-"""Find the release whose binaries a vLLM tree may use, by comparing it with the release's sdist."""
+"""Find the published vLLM whose binaries a tree may use, by comparing the tree with its sdist."""
 
 import filecmp
 from collections.abc import Callable, Iterator
@@ -15,14 +15,14 @@ from sparkwheels.recipes.vllm import externals
 from sparkwheels.recipes.vllm.common import NATIVE_SOURCES, RUST_SOURCES
 from sparkwheels.util.errors import Failure
 
-# The release wheel's name among a component's inputs. It tells the build whether the tree has
-# the same Rust front end, which speaks to the Python engine and so must not be another version's.
+# The two names that upstream's wheel can have among a component's inputs. The second means that the
+# tree's Rust differs, so the wheel's Rust front end might not work with the tree's Python.
 RELEASE, RELEASE_WITHOUT_RUST = "release", "release without Rust"
 DIFFERENCES_NAMED = 8
-# All that any comparison reads of a release's sdist.
+# The parts of upstream's sdist that the comparisons read.
 COMPARED = (*NATIVE_SOURCES, *RUST_SOURCES, "pyproject.toml", "requirements/")
 
-Comparison = Callable[[Path, Path], list[str]]  # From a tree and a release's, to what differs.
+Comparison = Callable[[Path, Path], list[str]]  # Takes our tree and upstream's; lists differences.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class NearestRelease:
 
 
 def nearest_release(context: SourceContext, insisted: str, compare: Comparison) -> NearestRelease:
-    """Return the first likely release that does not differ from the tree, or else the nearest.
+    """Return a published version that does not differ from the tree, or else the nearest one.
 
-    A release on which the user has `insisted` is not compared.
+    `insisted` is the profile's `release` setting. That version is taken without a comparison.
     """
     if insisted:
         return NearestRelease(insisted, [], has_same_rust=True)
@@ -69,18 +69,18 @@ def nearest_release(context: SourceContext, insisted: str, compare: Comparison) 
 
 
 def release_input(context: BuildContext) -> str | None:
-    """Return the name of the input that is the release wheel, if the component has one."""
+    """Return the name of the input that is upstream's wheel, if the component has one."""
     return next((name for name in (RELEASE, RELEASE_WITHOUT_RUST) if name in context.inputs), None)
 
 
 def _likely_versions(releases: Releases, own: Version) -> Iterator[Version]:
-    """Yield the releases on both sides of the tree's version, and the one that was locked.
+    """Yield the published versions on both sides of the tree's, and the one that was locked.
 
-    The last is for forks, whose tags are often missing or years old.
+    The locked one is for forks, whose tags are often missing or years old.
     """
     locked = releases.locked_version("vllm")
     if locked == own:
-        yield own  # Before the index is asked.
+        yield own  # If this one fits, the package index is never asked.
     published = releases.versions("vllm")
     earlier = [version for version in published if version <= own]
     yield from (earlier or published)[-1:]
@@ -102,7 +102,7 @@ def external_differences(tree: Path, release: Path) -> list[str]:
 
 
 def native_differences(tree: Path, release: Path) -> list[str]:
-    """Return what differs among all that goes into the libraries and the wheel's entry points."""
+    """Return the differences that would change the libraries or the wheel's entry points."""
     found = _differing_files(tree, release, NATIVE_SOURCES)
     ours, theirs = pep517.pyproject(tree), pep517.pyproject(release)
     if any(ours.get(table) != theirs.get(table) for table in ("build-system", "project")):

@@ -1,4 +1,4 @@
-"""Put a vLLM tree's Python over the binaries of a release that has the same native sources."""
+"""Put a vLLM tree's Python over the binaries of upstream's wheel with the same native sources."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -58,7 +58,7 @@ class VllmPython(VllmTree):
     def build(self, context: BuildContext) -> WheelContents:
         wheel = self._release_wheel(context)
         python = wheelfile.tree_members(context.tree / "vllm", "vllm/")
-        # The tree's own Python wins. A library that lies in the tree is of unknown origin.
+        # Leave out any library that lies in the tree: nothing says what it was built from.
         python = {name: file for name, file in python.items() if not name.endswith(".so")}
         rust, rust_notes = self._rust_from_release(context)
         binaries, notes = self._built_files_from_release(context, python)
@@ -73,7 +73,7 @@ class VllmPython(VllmTree):
 
 
 def _metadata(release: Members, requires: Sequence[str]) -> Members:
-    """Return the release's dist-info, with the tree's requirements in place of its own."""
+    """Return upstream's dist-info, with the tree's requirements in place of its own."""
     folder = wheelfile.dist_info(release)
     members = {name: content for name, content in release.items() if name.startswith(f"{folder}/")}
     head, _, description = wheelfile.read(members[f"{folder}/METADATA"]).decode().partition("\n\n")
@@ -83,7 +83,7 @@ def _metadata(release: Members, requires: Sequence[str]) -> Members:
 
 
 def _must_compile(context: SourceContext, nearest: matching.NearestRelease) -> Failure:
-    """Say what keeps this tree from using a release's binaries, and which profile compiles it."""
+    """Say what keeps this tree from using upstream's binaries, and which profile compiles it."""
     message = (
         f"vLLM {context.version} has to be compiled. It differs from the nearest release, "
         f"{nearest.version}, in {nearest.describe_differences()}"

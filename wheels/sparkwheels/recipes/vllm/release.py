@@ -1,4 +1,4 @@
-"""Repack vLLM's release wheel, without the libraries that the target GPU cannot load."""
+"""Repack upstream's vLLM wheel, without the libraries that the target GPU cannot load."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -26,7 +26,7 @@ class VllmRelease(CompiledOnRequest, Repack):
     ptx_fatbins: ClassVar[int] = PTX_FATBINS
 
     def _may_hold_kernels(self, context: BuildContext) -> Iterable[str]:
-        """Return the libraries that a fork takes too, so that both share the rewritten ones."""
+        """List the same libraries as vllm-python does, so that both share the rewritten PTX."""
         useless, _ = unloadable(context, release_wheel(context))
         members = super()._may_hold_kernels(context)
         return [name for name in members if BUILT_FILE.match(name) and name not in useless]

@@ -72,7 +72,7 @@ class Vllm(VllmTree):
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
         if not self.rewrites_ptx:
-            settings.pop("ptx", None)  # Inherited, perhaps, but there is nothing for it to act on.
+            settings.pop("ptx", None)  # It has no effect here, so keep it out of the key.
         return settings
 
     def metadata_settings(self) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class Vllm(VllmTree):
         )
 
     def _inputs(self, context: SourceContext) -> dict[str, SourceSpec]:
-        """Return the externals to compile, or the release wheel that has them, and its Rust."""
+        """Return the further downloads: the externals' sources, upstream's wheel, or both."""
         if self.externals == "release":
             release = matching.nearest_release(context, self.release, matching.external_differences)
             if release.differences:
@@ -123,7 +123,7 @@ class Vllm(VllmTree):
     def parts(self, context: BuildContext) -> Sequence[Part]:
         if not self.rewrites_ptx:
             return ()
-        # Nothing is compiled yet, so the CMake file has to tell which libraries will be our own.
+        # Nothing is compiled yet, so read from the CMake file which libraries we will build.
         ours = OWN_EXTENSION.findall(files.read_text(context.tree / "CMakeLists.txt"))
         release = self._release_wheel(context)
         names = [
@@ -164,7 +164,7 @@ class Vllm(VllmTree):
         return f"{python}-abi3-linux_{context.cpu}"
 
     def _native_inputs(self, context: BuildContext) -> list[object]:
-        """Return what the compiled libraries are kept under."""
+        """Return the inputs that the key of the compiled libraries hashes."""
         hashes = context.input_hashes
         return [
             self._digest(context, NATIVE_SOURCES),
@@ -176,7 +176,9 @@ class Vllm(VllmTree):
 
     def _compiled_with(self, context: BuildContext, name: str) -> bool:
         """Say whether the compilers read this input of the wheel."""
-        return (name == matching.release_input(context)) == (self.externals == "release")
+        is_upstreams_wheel = name == matching.release_input(context)
+        # With externals = "release", CUTLASS's headers come from that wheel. Else only Rust does.
+        return is_upstreams_wheel if self.externals == "release" else not is_upstreams_wheel
 
     def _digest(self, context: BuildContext, prefixes: tuple[str, ...]) -> str:
         return sources.tree_digest(context.tree, lambda path: path.startswith(prefixes))
@@ -201,7 +203,7 @@ class Vllm(VllmTree):
         return wheelfile.tree_members(context.root / "native")
 
     def _release_cutlass(self, context: BuildContext) -> str:
-        """Unpack the CUTLASS headers that the release wheel ships, and return their folder."""
+        """Unpack the CUTLASS headers that upstream's wheel ships, and return their folder."""
         members = wheelfile.members(self._release_wheel(context))
         headers = {
             name.removeprefix(RELEASE_CUTLASS): content

@@ -22,7 +22,7 @@ from sparkwheels.recipes.vllm.release import VllmRelease
 from sparkwheels.util.errors import BadInput
 
 RUST_FILE = re.compile(r"vllm/(vllm-rs$|_rust_[^/]+\.so$)")
-OUR_OWN_WHEELS = ("flashinfer-cubin", "flashinfer-jit-cache")  # setup.py leaves them out too.
+OUR_OWN_WHEELS = ("flashinfer-cubin", "flashinfer-jit-cache")  # setup.py drops these as well.
 
 
 class VllmTree(AdjustsInheritance, Recipe):
@@ -34,14 +34,14 @@ class VllmTree(AdjustsInheritance, Recipe):
 
     release: str = Field(
         "",
-        description="Take binaries from this release's wheel, unchecked "
+        description="Take binaries from upstream's wheel of this version, unchecked "
         "(default: from one that is checked to fit the source).",
     )
     ptx: PtxSetting = "keep"
 
     @classmethod
     def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:
-        """Hand a `wheel` to the release recipe. A bare `ref` is of vLLM's own repository."""
+        """Switch to vllm-release for a `wheel`, and to vLLM's repository for a bare `ref`."""
         if "wheel" in child and "recipe" not in child:
             shared = {key: parent[key] for key in parent if key in VllmRelease.model_fields}
             return shared | {"recipe": "vllm-release"}
@@ -54,7 +54,7 @@ class VllmTree(AdjustsInheritance, Recipe):
         return f"{path} is Rust, which is not compiled" if path.startswith("rust/") else None
 
     def _watches(self, compared: tuple[str, ...] = ()) -> list[str]:
-        """Return the files of a local tree after whose change it is compared afresh."""
+        """Return the files whose change makes a local tree be compared with upstream again."""
         return [f"{prefix}*" for prefix in (*compared, *RUST_SOURCES)] if self.path else []
 
     def _release_inputs(
@@ -75,7 +75,7 @@ class VllmTree(AdjustsInheritance, Recipe):
     def _rust_from_release(
         self, context: BuildContext, wanted: bool = True
     ) -> tuple[Members, list[str]]:
-        """Return the release's Rust front end if it fits the tree, and a note that says so."""
+        """Return upstream's Rust front end if it fits the tree, and a note that says so."""
         fits = wanted and matching.RELEASE in context.inputs
         members = wheelfile.members(self._release_wheel(context)) if fits else {}
         if rust := {name: members[name] for name in members if RUST_FILE.match(name)}:
@@ -85,7 +85,7 @@ class VllmTree(AdjustsInheritance, Recipe):
     def _built_files_from_release(
         self, context: BuildContext, ours: Collection[str]
     ) -> tuple[Members, list[str]]:
-        """Return the libraries and externals that the release adds to our files, with notes."""
+        """Return the libraries and externals that upstream's wheel adds to ours, with notes."""
         wheel = self._release_wheel(context)
         members = wheelfile.members(wheel)
         useless, notes = unloadable(context, wheel)

@@ -1,4 +1,4 @@
-"""Make a tracked patch of a published change. It is merged once, and stored as it then applies."""
+"""Turn a published change into a patch: merge it into the pinned source, and store the result."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -71,7 +71,7 @@ def begin(
         try:
             patch = place(change.patch, worktree.tree, wanted, placement)
         except MissingFiles as missing:
-            # A wheel has no C++ sources. That it compiles nothing is the better explanation.
+            # For C++ files, which no wheel has, it is clearer to say that nothing is compiled.
             native = [path for path in missing.paths if COMPILED.search(path)]
             edit_patch.refuse_ineffective(project, component, native)
             raise

@@ -131,7 +131,7 @@ class PatchEdit:
             files.atomic(self.folder) as folder,
         ):
             recipe.lay_out(vault, source, tree := folder / "tree")
-            if recipe.wheel:  # A patch may know a wheel's file by another name, as under src/.
+            if recipe.wheel:  # A patch may name a wheel's file by its path in the source.
                 named = {*paths, *(path for patch in earlier for path in patch.paths)}
                 absent = [path for path in named if not (tree / path).exists()]
                 recipe.lay_out(vault, source, tree, absent)
@@ -276,7 +276,7 @@ def refuse_ineffective(project: Project, component: str, paths: Sequence[str]) -
 
 
 def _folder(project: Project) -> Path:
-    # Not under work/ or cache/: these are people's edits, which no pruning may take.
+    # Not under work/ or cache/, because pruning must never delete the user's edits.
     key = fingerprint(str(project.workspace.writable_root().resolve()))[:8]
     return project.home.root / "edits" / f"{project.name}-{key}"
 

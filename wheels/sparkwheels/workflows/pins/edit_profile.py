@@ -33,7 +33,7 @@ class ProfileEdit:
         return cls(project, text, original=text)
 
     def with_ancestors(self, texts: Mapping[Path, str]) -> Self:
-        """Return the edit as it would be, once these texts of other profiles are saved."""
+        """Return the edit as if the profiles that it extends already had these texts."""
         return replace(self, ancestors=dict(texts))._loaded(self.text)
 
     def set(self, component: str, settings: Mapping[str, str | None]) -> Self:
@@ -68,7 +68,7 @@ class ProfileEdit:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """Replace the file if the block, which writes what goes with it, succeeds.
+        """Save the profile, but only if the block succeeds. The block writes the related files.
 
         If the user has saved the file since the edit began, fail and write nothing.
         """
@@ -101,7 +101,7 @@ def _parse(text: str, name: str) -> tuple[tomlkit.TOMLDocument, Table]:
     components = document.get(outer := _spelling(document, "components"), {})
     if (key := _spelling(components, name)) not in components:
         if not isinstance(components, InlineTable):
-            # As text, at the end: among dotted keys, tomlkit would put it above other settings.
+            # Append the table as text. With dotted keys, tomlkit would put it above other settings.
             return _parse(f"{text.rstrip()}\n\n[{outer}.{tomlkit.key(name).as_string()}]\n", name)
         components[key] = tomlkit.inline_table()
     return document, components[key]

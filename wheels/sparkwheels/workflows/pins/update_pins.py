@@ -1,4 +1,4 @@
-"""Move pins on request, along with those that must follow. Nothing is written until all fits."""
+"""Move pins, and those that must follow them. Nothing is written unless all of it succeeds."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -115,13 +115,15 @@ def _work_out(project: Project, component: str, to: str, *, despite_conflicts: b
 
 
 def with_followers(project: Project, component: str) -> Project:
-    """Return a one-off project, locked, with other components moved to fit its changed one."""
+    """Return a locked, one-off project whose other components have moved to fit this one."""
     updater = _Updater(ProfileEdit.start(project), project.stored_lock(), component)
     lock = updater.settle(())
     return replace(updater.edit.project, unsaved_lock=lock)
 
 
 class _Updater:
+    """Edits a profile in memory until its components' versions agree."""
+
     def __init__(
         self, edit: ProfileEdit, old: Lock, target: str, despite_conflicts: bool = False
     ) -> None:
@@ -141,7 +143,7 @@ class _Updater:
         while True:
             lock = self._lock_components(lock, moving)
             project, moving = self.edit.project, ()
-            # These come first: with the old FlashInfer, the new vLLM may have no solution at all.
+            # Follow these before resolving: the new vLLM may not resolve with the old FlashInfer.
             named = demands.of_components(project.profile, lock.components)
             if self._follow(lock, named, named_before):
                 continue
@@ -179,7 +181,7 @@ class _Updater:
     def _follow(
         self, lock: Lock, asked: Mapping[str, Demand], before: Callable[[], Mapping[str, Demand]]
     ) -> bool:
-        """Move components to meet the demands that this update brought. Say whether any moved."""
+        """Move components to meet this update's new requirements. Say whether any moved."""
         moved = False
         for name, demand in asked.items():
             have = lock.components[name].version
