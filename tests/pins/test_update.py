@@ -5,9 +5,12 @@ import shutil
 
 import pytest
 
-from gitserver import read_files
+from gitserver import read_files, write_files
 from packageserver import wheel
 from sparkwheels.serving.check.versions import NEWEST
+from sparkwheels.workflows.pins.locking import current_lock
+from sparkwheels.workflows.pins.update_pins import update
+from sparkwheels.workflows.project import Project
 from support import sparkwheels
 
 pytestmark = pytest.mark.slow
@@ -139,6 +142,22 @@ def test_an_update_moves_or_holds_the_profiles_that_extend_it(stack):
     words = ("pins.lock", "--profile=below-own", "--engine=host", "--locked", "--json")
     held = json.loads(sparkwheels(*words, cwd=stack.root).stdout)["pins"]
     assert held == {"engine": "2.0", "kernels": "0.2", "compiler": "3.2"}
+
+
+def test_a_shipped_profile_is_held_by_a_copy_with_its_lock(stack, tmp_path, monkeypatch):
+    stack.run("pins.lock")
+    lock = (stack.root / "pins/demo.lock").read_text()
+    own = 'extends = "demo"\n[components.engine]\nwheel = "engine==2.0"\n'
+    shipped = write_files(tmp_path / "shipped", {"pins/own.toml": own, "pins/own.lock": lock})
+    monkeypatch.setattr("sparkwheels.profile.workspace.SHIPPED", shipped)
+    monkeypatch.chdir(stack.root)
+    for name, value in stack.index.env.items():
+        monkeypatch.setenv(name, value)
+    update(Project.open("demo", "host"), "engine", "1.0")
+    assert (shipped / "pins/own.toml").read_text() == own
+    assert (stack.root / "pins/own.lock").read_text() == lock
+    held = current_lock(Project.open("own", "host"), locked=True)
+    assert held.components["kernels"].version == "0.2"
 
 
 def test_a_plain_update_renews_dependencies(stack):

@@ -16,7 +16,8 @@ def list_profiles() -> Outcome:
     default = default_profile().lower()
     found = dict(sorted(Workspace.find(Home.find()).profiles().items()))
     purposes = {name: _opening_comment(path) for name, path in found.items()}
-    rows = [("*" if name == default else "", name, purposes[name]) for name in found]
+    first_sentences = {name: text.partition(". ")[0].rstrip(".") for name, text in purposes.items()}
+    rows = [("*" if name == default else "", name, first_sentences[name]) for name in found]
     listed = [{"name": name, "file": found[name], "about": purposes[name]} for name in found]
     table = console.table(("", "profile", "about"), rows)
     return Outcome({"default": default, "profiles": listed}, [table])

@@ -6,7 +6,7 @@ where it was instead, by writing the old sources into its file.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkwheels import profile
@@ -29,7 +29,7 @@ class DescendantUpdate:
 
     edit: ProfileEdit
     note: str
-    lock: Lock | None = None  # Its new lock, if it has one of its own and moves.
+    lock: Lock | None = None  # The lock to write for it, if any.
 
 
 def update_descendants(
@@ -100,16 +100,18 @@ def _follow(edit: ProfileEdit, moved: Collection[str], parent: Lock) -> Descenda
 
 def _hold(edit: ProfileEdit, was: Profile, names: Collection[str], why: str) -> DescendantUpdate:
     """Write into the profile the sources that it has inherited until now."""
-    project, listed = edit.project, ", ".join(names)
-    if not edit.is_own_file:
-        note = f"{project.name} is a shipped profile, and inherits the new {listed}, though {why}"
-        return DescendantUpdate(edit, note)
+    project = edit.project
+    # A shipped profile is held by a copy in the workspace, which needs a copy of its lock too.
+    copies_lock = not edit.is_own_file and project.workspace.lock_to_read(project.name)
+    edit = replace(edit, may_copy=True)
     for name in names:
         edit = edit.set(name, _source_settings(was.components[name]))
     return DescendantUpdate(
         edit,
-        f"{project.name} stays as it was, because {why}. {project.file.name} now names the earlier "
-        f"{listed}. Move it with pins.update --profile {project.name}.",
+        f"{project.name} stays as it was, because {why}. The update writes the earlier "
+        f"{', '.join(names)} into pins/{project.file.name}. Move it with pins.update "
+        f"--profile {project.name}.",
+        project.stored_lock() if copies_lock else None,
     )
 
 

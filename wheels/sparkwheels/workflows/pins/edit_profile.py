@@ -26,6 +26,7 @@ class ProfileEdit:
     text: str
     original: str  # The file's text when the edit began.
     ancestors: Mapping[Path, str] = field(default_factory=dict)  # Their unsaved texts.
+    may_copy: bool = False  # Whether to save a shipped profile as a copy in the workspace.
 
     @classmethod
     def start(cls, project: Project) -> Self:
@@ -56,8 +57,19 @@ class ProfileEdit:
         return self._loaded(tomlkit.dumps(document))
 
     @property
+    def own_file(self) -> Path:
+        return self.project.workspace.writable_root() / "pins" / self.project.file.name
+
+    @property
+    def lock_file(self) -> Path:
+        """Where the profile's lock belongs once this edit is saved."""
+        if self.may_copy:
+            return self.own_file.with_suffix(".lock")
+        return self.project.workspace.lock_to_write(self.project.name)
+
+    @property
     def is_own_file(self) -> bool:
-        return self.project.file.parent == self.project.workspace.writable_root() / "pins"
+        return self.project.file == self.own_file
 
     def require_own_file(self) -> None:
         if not self.is_own_file:
@@ -80,8 +92,9 @@ class ProfileEdit:
         if self.text == self.original:
             yield
             return
-        self.require_own_file()
-        with rewriting(self.project.file, self.text):
+        if not self.may_copy:
+            self.require_own_file()
+        with rewriting(self.own_file, self.text):
             yield
 
     def _loaded(self, text: str) -> Self:

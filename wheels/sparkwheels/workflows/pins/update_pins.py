@@ -14,11 +14,12 @@ from sparkwheels.lock.context import LockContext
 from sparkwheels.lock.demands import Demand
 from sparkwheels.lock.model import Lock
 from sparkwheels.patches import Conflict, PatchStatus
+from sparkwheels.profile.user_files import rewriting
 from sparkwheels.recipes.specs import GitSpec, PackageSpec
 from sparkwheels.recipes.upstreams import SERVER_PACKAGE
 from sparkwheels.serving.check.versions import untested_note
 from sparkwheels.sources.repositories import release_version
-from sparkwheels.util import console, files
+from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.patches import check_patches
 from sparkwheels.workflows.pins import move_pin
@@ -68,14 +69,12 @@ class Update:
         if own.stored_lock() != self.old:
             message = f"the lock of {own.name} was written while this ran, so nothing was changed"
             raise Failure(message, "Run this again: what was downloaded or built is kept.")
-        locks = [(own, self.lock), *((each.edit.project, each.lock) for each in self.descendants)]
+        changes = [(self.edit, self.lock), *((each.edit, each.lock) for each in self.descendants)]
         with ExitStack() as stack:
-            for edit in (self.edit, *(child.edit for child in self.descendants)):
+            for edit, lock in changes:
                 stack.enter_context(edit.saving())
-            for project, lock in locks:
                 if lock:
-                    path = project.workspace.lock_to_write(project.name).resolve()
-                    lock_file.write(stack.enter_context(files.atomic(path)), lock)
+                    stack.enter_context(rewriting(edit.lock_file, lock_file.dumps(lock)))
             together_with()
 
 
