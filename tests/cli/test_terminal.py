@@ -88,6 +88,7 @@ def test_invoke_itself_is_refused_dry_too(old_log):
         ("help zebra", "help` lists the tasks"),
         ("wheels.prune --dryrun", "mean '--dry-run'?"),
         ("wheels.prune --keep", "--keep needs a value"),
+        ("sources.export --dry", "has no flag --dry"),
         ("models.stop", "models.stop needs a NAME"),
     ],
 )
@@ -154,6 +155,16 @@ def test_prose_is_wrapped_and_commands_are_not(terminal):
     assert len(first) <= 80
     assert second == "`sparkwheels wheels.all --profile quick` again"
     assert third.strip() == install.strip()
+
+
+def test_a_command_of_several_lines_is_not_wrapped():
+    command = f"RUN apt-get update \\\n    && apt-get install {'package ' * 12}"
+    assert console.wrap(command, 80) == command
+    assert "\n" in console.wrap(f"docker has {'word ' * 20}", 80)
+
+
+def test_each_url_of_a_list_loses_its_password():
+    assert urls.hide_passwords("http://a,http://ada:pw@b/x") == "http://a,http://b/x"
 
 
 @pytest.mark.parametrize("columns", [2, 5])

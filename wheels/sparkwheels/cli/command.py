@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
@@ -94,8 +95,11 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
 
         def work(context: Context, given: dict[str, Any]) -> Outcome:
             if context.config.run.dry:  # Invoke's settings can ask for this, too.
-                raise command_line.unknown_flag(name, "dry", parameters)
+                raise command_line.unknown_flag(name, "--dry", parameters)
             command_line.refuse_ignored_words(name, parameters, _tasks_with_remainder)
+            for word in (str(given.get(key)) for key in positional):
+                if word.startswith("-") and word != "-":
+                    raise command_line.unknown_flag(name, word, parameters)
             given |= {key: tuple(given.get(key) or ()) for key in repeatable}
             if wants_remainder:
                 given["remainder"] = _words_after_dashes()
@@ -157,13 +161,14 @@ def _words_after_dashes() -> tuple[str, ...]:
 
 
 def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
-    # Most of a run with nothing to do is imports and their teardown, which these make quicker.
+    # A run with nothing to do spends its time on imports. Less garbage collection shortens that.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     if debug:
         log = logging.getLogger("sparkwheels")
         log.setLevel(logging.DEBUG)
+        sys.excepthook = _show_traceback
         log.handlers, log.propagate = [_DebugOutput()], False
     # A closed terminal or a `kill` cleans up just as Ctrl-C does, unless nohup said otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -191,6 +196,10 @@ def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
             console.show(part)
     if not outcome.ok:
         raise Exit(code=1)
+
+
+def _show_traceback(_: object, error: BaseException, __: object) -> None:
+    print(console.printable("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
 def _print_json(data: object) -> None:

@@ -37,7 +37,7 @@ def refuse_ignored_words(
         return
     for name in (*SHELL_FLAGS, *TASKLESS_FLAGS):
         if core.args[name].got_value:
-            raise unknown_flag(task, name, flags)
+            raise unknown_flag(task, f"--{name}", flags)
     names = [context.name for context in tasks]
     if "--" in words[:-1] and not any(name in tasks_with_remainder for name in names):
         raise BadInput(f"{task} takes no words after `--`", f"See `sparkwheels help {task}`.")
@@ -48,9 +48,9 @@ def refuse_ignored_words(
             raise BadInput(message, f"Put {ATTACH} between them.")
 
 
-def unknown_flag(task: str, name: str, flags: Collection[str]) -> BadInput:
+def unknown_flag(task: str, word: str, flags: Collection[str]) -> BadInput:
     hint = f"See `sparkwheels help {task}`."
     rehearsals = [flag.replace("_", "-") for flag in REHEARSAL_FLAGS if flag in flags]
-    if name == "dry" and rehearsals:
+    if word == "--dry" and rehearsals:
         hint = f"To see what it would do, use --{rehearsals[0]}."
-    return BadInput(f"{task} has no flag --{name}; nothing was done", hint)
+    return BadInput(f"{task} has no flag {word}; nothing was done", hint)

@@ -29,8 +29,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # Compilers and vLLM colour their lo
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # A line that a user may copy into a shell, a Dockerfile or a settings file.
 _TO_COPY = re.compile(
-    r"\s*(\$ |#|--|[\w.-]+ ?=|(ARG|CMD|COPY|ENV|FROM|RUN) |\S*(run invoke|sparkwheels) \w+\.\w"
-    r"|(curl|docker|echo|env|export|git|pip|podman|python3?|sh|ssh|sudo|uv|vllm serve) )"
+    r"""(?x) \s*( [$.]\  | \# | [\w.-]+\ ?= | (ARG|CMD|COPY|ENV|FROM|RUN)\b
+    | \S*(run\ invoke|sparkwheels)\ (\w+\.\w|doctor|explain|init)
+    | (docker|podman)\ (build|run|tag) | git\ (-|clone) | pip\ (config|install) | uv\ (pip|venv)
+    | (curl|echo|env|export|python3?|sh|ssh|sudo|vllm\ serve)\  )"""
 )
 _bars_lock = threading.Lock()
 
@@ -54,8 +56,9 @@ def printable(text: str) -> str:
 def wrap(text: str, width: int) -> str:
     """Break long lines between words. Commands, and anything in backticks, stay whole."""
 
-    def wrap_line(line: str) -> str:
-        if len(line) <= width or _TO_COPY.match(line):
+    def wrap_line(previous: str, line: str) -> str:
+        is_continued = previous.endswith("\\") or line.endswith("\\")
+        if len(line) <= width or is_continued or _TO_COPY.match(line):
             return line
         glued = re.sub(r"`[^`]*`", lambda span: span[0].replace(" ", "\0"), line)
         indent = line.removesuffix(line.lstrip())
@@ -63,7 +66,8 @@ def wrap(text: str, width: int) -> str:
             glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
         ).replace("\0", " ")
 
-    return "\n".join(map(wrap_line, text.split("\n")))
+    lines = text.split("\n")
+    return "\n".join(map(wrap_line, ["", *lines], lines))
 
 
 def _print(console: "Console", text: str, style: str | None = None) -> None:

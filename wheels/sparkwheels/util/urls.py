@@ -8,7 +8,7 @@ USERINFO = re.compile(
     r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*|[^/:\[]*:(?!\d*/)[^@]*)@", re.IGNORECASE
 )
 _TOKEN = re.compile(r"(?<=[?&])(?:(?:private|access|job)_)?token=[^&#]*&?", re.IGNORECASE)
-_URL = re.compile(r"""\b[a-z][a-z0-9+.-]{0,20}://[^\s"'`\\]+""", re.IGNORECASE)
+_URL = re.compile(r"""\b[a-z][a-z0-9+.-]{0,20}://((?!,\w+://)[^\s"'`\\])+""", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r":(TOKEN|PASSWORD|\$\{?\w+\}?)@")  # As in a hint or a script.
 _BARE_PROXY = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")  # A proxy's address may have no scheme.
 # These go into the environment of an engine's client, so none may be one that steers the client.

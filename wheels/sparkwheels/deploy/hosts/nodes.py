@@ -62,7 +62,7 @@ class ModelCache(Frozen):
     unfinished: tuple[str, ...]
 
 
-class Kernel(Frozen):
+class LinuxKernel(Frozen):
     release: str
     cma_total: int  # The contiguous memory allocator's, in bytes.
     cma_free: int
@@ -84,7 +84,7 @@ class Node(Frozen):
     processes: int
     models: ModelCache
     ssh_address: str = ""  # The address on which SSH reached it.
-    kernel: Kernel | None = None
+    kernel: LinuxKernel | None = None
 
     def working_engine(self) -> NodeEngine:
         if self.engine is None:
