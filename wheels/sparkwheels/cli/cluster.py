@@ -79,13 +79,9 @@ def ship(
     reference = image_reference(profile, release, tag, cpu)
     shipment = ship(reference, targets, engine, cpu if platform else None)
     image, deliveries = shipment.image, shipment.deliveries
+    layers = len(set(image.layers))
     rows = [
-        (
-            d.host,
-            d.action,
-            f"{d.layers_sent} of {len(set(image.layers))}",
-            console.size(d.bytes_sent),
-        )
+        (d.host, d.action, f"{d.layers_sent} of {layers}", console.size(d.bytes_sent))
         for d in deliveries
     ]
     failures = [f"{d.host}: {d.error}\n{d.hint or ''}".strip() for d in deliveries if d.error]

@@ -21,9 +21,9 @@ Subnet = list[list[Interface]]  # For each node, its interfaces in that subnet.
 class Link:
     """One node's end of the link."""
 
-    interface: Interface  # On which the nodes find each other.
+    interface: Interface  # The one on which the nodes find each other.
     rdma: tuple[str, ...]  # The devices that carry the data.
-    ring_size: int = 0  # If the nodes are cabled in a ring, with a subnet for each cable.
+    ring_size: int = 0  # The number of nodes, if they are cabled in a ring.
     idle: tuple[str, ...] = ()  # Devices of the same ports that cannot be used.
 
     @property

@@ -9,7 +9,7 @@ from sparkwheels.recipes.doctor import CheckResult
 
 
 def same(values: Mapping[str, str | None], hint: str) -> CheckResult:
-    """Check that every host has the same value. None stands for having none."""
+    """Check that every host has the same value. A host that has no value is given as None."""
     hosts: dict[str | None, list[str]] = {}
     for host, value in values.items():
         hosts.setdefault(value, []).append(host)

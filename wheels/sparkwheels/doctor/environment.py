@@ -32,7 +32,7 @@ class Installed(Frozen):
 
     versions: dict[str, str]
     pins: tuple[str, ...] | None  # The metapackage's requirements.
-    manifest: Release | None  # An image's.
+    manifest: Release | None  # Only an image has one.
     markers: dict[str, str]
     has_server: bool
     torch_cuda: str | None
@@ -77,7 +77,7 @@ class ExaminedEnvironment:
         facts = self.call(
             PROBE, "installed", metapackage=METAPACKAGE, manifest=MANIFEST, server=SERVER_PACKAGE
         )
-        # Of two with one name, Python imports the first.
+        # Python imports the first of two packages with one name, so that one must win.
         versions = {str(canonicalize_name(name)): text for name, text in facts["versions"][::-1]}
         manifest = facts["manifest"] and Release.model_validate_json(facts["manifest"])
         if local := re.search(r"\+cu(\d+)(\d)\b", versions.get("torch", "")):
@@ -86,7 +86,7 @@ class ExaminedEnvironment:
 
 
 def choose(node: Node, python: str, image: str, *, image_named: bool) -> ExaminedEnvironment | None:
-    """Return the named environment; else this program's, if it can serve; else the image."""
+    """Return the environment that the user named; else our own, if it has vLLM; else the image."""
     own_serves = any(
         next(iter(distributions(name=name)), None) for name in (SERVER_PACKAGE, METAPACKAGE)
     )

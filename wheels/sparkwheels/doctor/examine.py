@@ -69,7 +69,7 @@ def examine(request: DoctorRequest) -> list[HostCheck]:
 
 
 def _validated(request: DoctorRequest) -> DoctorRequest:
-    """Refuse bad flags now: later, each would look like a fault of the host."""
+    """Refuse bad flags first, or they would be reported as faults of a host."""
     choose_reference(request.profile, request.release, request.tag)
     if request.python and request.tag:
         raise BadInput("--python and --tag both name what to examine", "Give one of them.")
@@ -82,7 +82,7 @@ def _validated(request: DoctorRequest) -> DoctorRequest:
             raise BadInput(f"--python {python}: there is no such program", hint)
         python = os.path.abspath(found)
     for host in request.hosts:
-        host.command(["true"])  # Reads SPARKWHEELS_SSH.
+        host.command(["true"])  # Raises if SPARKWHEELS_SSH is malformed.
     engines.check_choice(request.engine)
     parse_cpu(request.platform)
     engine = request.engine.strip().lower()
@@ -106,7 +106,7 @@ def _examine_host(host: Host, request: DoctorRequest, lookup: IndexLookup) -> _H
         node = node.model_copy(update={"engine": None, "image": None})
 
     wanted = None
-    with suppress(Exception):  # The check of the index says why.
+    with suppress(Exception):  # The check named `index` reports the error.
         wanted = lookup.release(node.cpu)
     image_named = bool(request.tag or request.hosts)
     target = environment.choose(node, request.python, request.image, image_named=image_named)

@@ -52,12 +52,7 @@ def gpu(node: Node, release: Release | None) -> CheckResult:
 
 
 def _runs_on(release: Release, capability: str) -> bool:
-    have = Arch.parse(capability)
-    return any(
-        built[:2] == have[:2]
-        or (built.suffix != "a" and built.major == have.major and built.minor < have.minor)
-        for built in map(Arch.parse, release.arch)
-    )
+    return any(Arch.parse(built).runs_on(Arch.parse(capability)) for built in release.arch)
 
 
 def gpu_runtime(node: Node) -> CheckResult:
@@ -139,7 +134,7 @@ def memory(node: Node) -> CheckResult:
 
 
 def disk(node: Node, others: Mapping[str, int]) -> CheckResult:
-    """Check the free space. `others` has that of more directories that matter on this host."""
+    """Check the free space. `others` gives the free bytes of further directories to check."""
     free = {**others, node.models.hub: node.models.free}
     if node.engine:
         free[node.engine.root] = node.engine.free

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-# What is left of a colour code once the clipboard has dropped or spelled out its first byte.
+# A colour code whose escape byte was dropped or spelled out when the log was pasted.
 PASTED_ESCAPE = re.compile(
     r"(?:\^\[|[\u241b\ufffd]|\\x1b|\\033|\\u001b|#033)\[[0-9;]*[mK]|\[\d[\d;]*m(?:\[K)?|\[m\[K"
 )
-MAY_HAVE_ESCAPE = re.compile(r"\[[0-9;]*[mK]")  # Far quicker to rule out.
+MAY_HAVE_ESCAPE = re.compile(r"\[[0-9;]*[mK]")  # A quick test that rules out most lines.
 TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"

@@ -15,7 +15,7 @@ from sparkwheels.util.errors import BadInput
 
 BLOCK = 1 << 20
 MARGIN = 1 << 14  # How far a finding may look into the blocks on either side.
-# Of a longer line, this much is read on either side of the text that was looked for.
+# In a very long line, read only this many characters before and after a match.
 MAX_BEFORE, MAX_AFTER = 400, 1000
 ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\x7fELF")
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -143,8 +143,10 @@ class Run:
         block = self._block
         lines = block.before(block.end)
         last = next((x for x in lines if WORDS.search(x.text) and not PROMPT.search(x.text)), None)
-        endings = (each for each in signatures() if each.rank is Rank.ENDING)
-        return last and next(filter(None, (each.match(block, last) for each in endings)), None)
+        if last is None:
+            return None
+        endings = (each.match(block, last) for each in signatures() if each.rank is Rank.ENDING)
+        return next(filter(None, endings), None)
 
     def _best_of(self, *others: Match | None) -> Match | None:
         # In the signatures' own order, which settles a tie.

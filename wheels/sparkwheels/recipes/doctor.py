@@ -21,12 +21,12 @@ class CheckResult(NamedTuple):
 class DoctorContext:
     """The Python environment that is being examined."""
 
-    versions: Mapping[str, str]  # Of its distributions, by name.
+    versions: Mapping[str, str]  # Each installed package's version, by its name.
     has_server: bool  # Whether the model server can be imported.
     torch_cuda: str | None  # The CUDA version that its torch was built for.
     is_image: bool
-    arch: Arch  # The GPU's.
-    outside_variables: Sequence[str]  # Names that are set outside it, but meant for it.
+    arch: Arch  # The GPU's architecture.
+    outside_variables: Sequence[str]  # The names of the variables that are set in the user's shell.
     call: Callable[..., Any]  # Takes a script, a function's name and arguments, and runs it there.
 
 

@@ -34,7 +34,7 @@ _BROKEN = (
 _CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
-class _Member(NamedTuple):
+class _ArchiveEntry(NamedTuple):
     name: str
     kind: Literal["file", "folder", "symlink", "hardlink", "special"]
     size: int
@@ -48,8 +48,8 @@ def unpack(
 ) -> None:
     """Unpack an archive as `destination`. A single top directory is left out of the paths."""
 
-    def is_kept(entry: _Member) -> bool:
-        parts = parts_of(entry.name)  # Whether there is a top directory is known only at the end.
+    def is_kept(entry: _ArchiveEntry) -> bool:
+        parts = parts_of(entry.name)  # There may be a top directory, so try both forms.
         return is_wanted("/".join(parts)) or is_wanted("/".join(parts[1:]))
 
     with files.scratch(destination.parent, "unpack") as scratch, about(archive.name):
@@ -76,12 +76,12 @@ def open_tar(path: Path) -> tarfile.TarFile:
     return tarfile.open(path)
 
 
-def _write_files(entries: Iterator[_Member], root: Path) -> list[_Member]:
+def _write_files(entries: Iterator[_ArchiveEntry], root: Path) -> list[_ArchiveEntry]:
     """Write all but the symbolic links, and return those.
 
     Links are made last, so that no file can be written through one.
     """
-    links: list[_Member] = []
+    links: list[_ArchiveEntry] = []
     folders: set[str] = set()
     total = 0
     for count, entry in enumerate(entries, 1):
@@ -114,18 +114,18 @@ def _write_files(entries: Iterator[_Member], root: Path) -> list[_Member]:
     return links
 
 
-def _write_links(links: list[_Member], root: Path, top: str) -> None:
+def _write_links(links: list[_ArchiveEntry], root: Path, top: str) -> None:
     for link in links:
         if link_escapes(link.name.removeprefix(top), link.target) or passes_link(root, link.name):
             raise _escape_error(link)
         (root / link.name).symlink_to(link.target)
 
 
-def _escape_error(entry: _Member) -> BadInput:
+def _escape_error(entry: _ArchiveEntry) -> BadInput:
     return BadInput(f"{entry.name} reaches outside the tree", "Do not trust this archive.")
 
 
-def _entries(archive: Path) -> Iterator[_Member]:
+def _entries(archive: Path) -> Iterator[_ArchiveEntry]:
     with archive.open("rb") as file:
         magic = file.read(4)
     if magic == b"PK\x03\x04":
@@ -140,17 +140,11 @@ def _open_tar_gz(path: Path) -> Iterator[tarfile.TarFile]:
         yield tar
 
 
-def _tar_entries(archive: Path, *, is_gzip: bool) -> Iterator[_Member]:
+def _tar_entries(archive: Path, *, is_gzip: bool) -> Iterator[_ArchiveEntry]:
     with _open_tar_gz(archive) if is_gzip else open_tar(archive) as tar:
         for item in tar:
-            entry = _Member(
-                item.name,
-                "file",
-                item.size,
-                item.mode,
-                item.linkname,
-                partial(tar.extractfile, item),
-            )
+            read = partial(tar.extractfile, item)
+            entry = _ArchiveEntry(item.name, "file", item.size, item.mode, item.linkname, read)
             if item.isdir():
                 yield entry._replace(kind="folder")
             elif item.issym() or item.islnk():
@@ -159,11 +153,13 @@ def _tar_entries(archive: Path, *, is_gzip: bool) -> Iterator[_Member]:
                 yield entry if item.isfile() else entry._replace(kind="special")
 
 
-def _zip_entries(archive: Path) -> Iterator[_Member]:
+def _zip_entries(archive: Path) -> Iterator[_ArchiveEntry]:
     with zipfile.ZipFile(archive) as zipped:
         for item in zipped.infolist():
             name, mode = item.filename.replace("\\", "/"), item.external_attr >> 16
-            entry = _Member(name, "file", item.file_size, mode, "", partial(zipped.open, item))
+            entry = _ArchiveEntry(
+                name, "file", item.file_size, mode, "", partial(zipped.open, item)
+            )
             if stat.S_ISLNK(mode):
                 with zipped.open(item) as link:
                     target = os.fsdecode(link.read(MAX_LINK_BYTES))

@@ -59,7 +59,7 @@ def write(
     image_archive: Path | None,
     **other_fields: object,
 ) -> BundleContents:
-    """Write a bundle. `other_fields` has the fields of `Contents` that no other argument gives."""
+    """Write a bundle. `other_fields` are the remaining fields of `BundleContents`."""
     sources = list(sources)
     commits = [commit for pin in sources if isinstance(pin, GitPin) for commit in commits_of(pin)]
     downloads = {(x.sha256, filename(x)): x for x in sources if isinstance(x, PackageFile | UrlPin)}
@@ -82,7 +82,7 @@ def write(
             with vault.commits.pack(commit) as pack:
                 tar.add(pack, f"commits/{commit}")
         for done, ((sha256, name), source) in enumerate(downloads.items(), 1):
-            vault.downloads.verify(source)  # Here, a damaged file can still be fetched again.
+            vault.downloads.verify(source)  # If it is damaged, vault.file fetches it again.
             tar.add(vault.file(source), f"files/{sha256}/{name}")
             report(done, len(downloads))
         if image_archive:
@@ -108,7 +108,7 @@ def _import_members(
     load_images: Callable[[Path], None],
     report: Callable[[int, int], None],
 ) -> Intake:
-    entries = {entry.name: entry for entry in tar}  # Its own look-up is a linear search.
+    entries = {entry.name: entry for entry in tar}  # tarfile's getmember is a linear search.
 
     def member(name: str) -> IO[bytes]:
         if not entries[name].isfile() or not (file := tar.extractfile(entries[name])):
@@ -120,12 +120,11 @@ def _import_members(
             shutil.copyfileobj(member(name), file, 1 << 20)
 
     try:
-        intake = Intake(
-            contents := BundleContents.model_validate_json(member(CONTENTS).read(MAX_BYTES))
-        )
+        contents = BundleContents.model_validate_json(member(CONTENTS).read(MAX_BYTES))
     except ValidationError:
         hint = "Use the same version of sparkwheels on both machines."
         raise BadInput("its list of contents cannot be read", hint) from None
+    intake = Intake(contents)
     for name, sha256 in contents.workspace.items():
         intake.workspace[name] = member(name).read(MAX_BYTES)
         if hashlib.sha256(intake.workspace[name]).hexdigest() != sha256:

@@ -64,15 +64,15 @@ class Commits:
         self.root.mkdir(parents=True, exist_ok=True)
         if (self.root / commit / SUSPECT).exists():
             _verify_objects(repository, commit)
-            # Git works, for it has just read the new copy. If it still fails on the old one, that
-            # is damaged, and goes out with the scratch folder.
+            # Git has just read the new copy, so git itself works. If the old copy still fails, it
+            # is damaged: move it into the scratch folder, which will be deleted.
             if not self.verify(commit):
                 with suppress(FileNotFoundError):  # Another run has replaced it.
                     (self.root / commit).rename(repository.with_name("damaged"))
         try:
             repository.rename(self.root / commit)
         except OSError:
-            if not self.has(commit):  # Else another run was quicker.
+            if not self.has(commit):  # Another run may have just stored it.
                 raise
 
     def add_pack(self, pack: IO[bytes], commit: str) -> None:

@@ -13,7 +13,7 @@ TAGS = "+refs/tags/*:refs/tags/*"
 
 
 def version_of_checkout(directory: Path, commit: str = "HEAD") -> str | None:
-    """Return the version of a commit in one of the user's repositories, if it is one."""
+    """Return the version of a commit in a user's folder, or None if git cannot tell it."""
     if not ((directory / ".git").exists() or (directory / "HEAD").is_file()):
         return None
     return _describe(lambda *words: git.run_as_user(directory, *words), commit)
@@ -37,7 +37,7 @@ def version_of_commit(repositories: Repositories, pin: GitPin) -> str | None:
 
 
 def version_after(tagged: str, commits: int) -> str:
-    """Return the version so many commits past a tag: one past 1.2rc0 is 1.2rc1.dev1."""
+    """Return the version of a commit after a tag. One commit after 1.2rc0 is 1.2rc1.dev1."""
     if not commits:
         return tagged
     upcoming, is_development, _ = tagged.partition(".dev")
@@ -56,4 +56,4 @@ def _describe(run_git: Callable[..., str], commit: str) -> str | None:
         return None
     tag, commits, _ = described.strip().rsplit("-", 2)
     tagged = release_version(tag)
-    return tagged and version_after(tagged, int(commits))
+    return version_after(tagged, int(commits)) if tagged else None

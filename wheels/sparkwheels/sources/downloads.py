@@ -25,7 +25,7 @@ class WrongHash(BadInput):
 
 def complete_download(partial: Path, expected: str | None, fetch: Callable[[Path], None]) -> str:
     """Have `fetch` finish a file that may be half there already, and return its verified hash."""
-    if not expected:  # With no hash, nothing could prove that two halves belong together.
+    if not expected:  # Without a hash, a resumed download could not be verified.
         partial.unlink(missing_ok=True)
     resumed = partial.exists()
     fetch(partial)
@@ -33,7 +33,7 @@ def complete_download(partial: Path, expected: str | None, fetch: Callable[[Path
     if not expected or actual == expected:
         return actual
     partial.unlink()
-    if resumed:  # The earlier half may be what is wrong.
+    if resumed:  # The part from the earlier run may be damaged, so start again.
         return complete_download(partial, expected, fetch)
     raise WrongHash(
         f"wrong sha256: expected {expected}, got {actual}",
@@ -89,7 +89,7 @@ def _verify(path: Path, sha256: str) -> bool:
     if intact := files.sha256(path) == sha256:
         _mark_verified(path)
     else:
-        path.touch()  # Removes the mark.
+        path.touch()  # Clears VERIFIED_MTIME.
     return intact
 
 

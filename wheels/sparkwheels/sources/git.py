@@ -79,11 +79,9 @@ def run_remote(access: Access, url: str, directory: Path, *args: Arg, quick: boo
     """Run a command that talks to `url`. A `quick` one moves little data, so it has a deadline."""
     access.require_network()
     env = {**_NO_HOOK_VARIABLES, **_NO_PROMPTS, "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    patience = ANSWER_SECONDS if quick else STALL_SECONDS
     settings = [
-        *(
-            "http.lowSpeedLimit=1",
-            f"http.lowSpeedTime={ANSWER_SECONDS if quick else STALL_SECONDS}",
-        ),
+        *("http.lowSpeedLimit=1", f"http.lowSpeedTime={patience}"),
         *("gc.auto=0", "maintenance.auto=false", "fetch.unpackLimit=1", "safe.bareRepository=all"),
         *(f"core.hooksPath={os.devnull}", "fetch.recurseSubmodules=no"),
     ]

@@ -84,7 +84,7 @@ class Repositories:
             tags = [name for name in self.refs(url) if name.startswith("refs/tags/")]
         return {
             Version(version): tag.removeprefix("refs/tags/")
-            for tag in sorted(tags, key=len, reverse=True)  # Of two for a version, the shorter.
+            for tag in sorted(tags, key=len, reverse=True)  # A version's shortest tag wins.
             if (version := release_version(tag))
         }
 
@@ -119,7 +119,7 @@ class Repositories:
             text = git.run_remote(
                 self.access, url, here, "ls-remote", *kinds, "--", url, quick=True
             )
-        # An annotated tag is followed by the commit that it names, which takes its place.
+        # After an annotated tag, git lists its commit as TAG^{}. That entry overwrites the tag's.
         return {line[41:].removesuffix("^{}"): line[:40] for line in text.splitlines()}
 
     @contextmanager
@@ -158,7 +158,7 @@ class Repositories:
             listed = git.run(repository, "rev-list", "--all").split()
         matches = [commit for commit in listed if _abbreviates(short, commit)]
         if len(matches) > 1:
-            raise BadInput("several commits begin so", "Give all 40 digits.")
+            raise BadInput("several commits begin with those digits", "Give all 40 digits.")
         return matches[0] if matches else None
 
     def _submodules(

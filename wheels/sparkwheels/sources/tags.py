@@ -91,7 +91,6 @@ def _preference(filename: str, ranks: dict[Tag, int]) -> tuple[int, ...]:
 @cache
 def _ranks(cpu: Cpu, python: str, glibc: str) -> dict[Tag, int]:
     """Return a rank for each tag that this platform supports, the best highest."""
-
     platforms = []
     for minor in range(int(glibc.split(".")[1]), 4, -1):
         platforms.append(f"manylinux_2_{minor}_{cpu}")

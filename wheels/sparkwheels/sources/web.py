@@ -128,7 +128,7 @@ def _retries(*, is_alive: bool) -> urllib3.Retry:
 def _save(
     answer: requests.Response, path: Path, advance: Callable[[int], None], limit: int | None
 ) -> None:
-    if answer.status_code == 416:  # Nothing is left; the hash will tell.
+    if answer.status_code == 416:  # We have every byte already. The caller checks the hash.
         return
     with path.open("ab" if answer.status_code == 206 else "wb") as file:
         # Undecoded: some servers label a .tar.gz as gzip-encoded.

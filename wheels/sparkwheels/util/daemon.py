@@ -23,7 +23,7 @@ class AlreadyRunning(Failure):
 
 @dataclass(frozen=True)
 class Daemon:
-    """It holds a lock on its pid file while it lives, so a stale or reused pid cannot mislead."""
+    """A background process. It locks its pid file while it runs, so a stale pid does no harm."""
 
     pid_file: Path
 
@@ -38,7 +38,7 @@ class Daemon:
         return False
 
     def claim(self) -> IO[str]:
-        """Take the lock, to pass to `start` or `become`. Closing the file releases our share."""
+        """Take the lock, to pass to `start` or `become`. The daemon keeps it once we close it."""
         self.pid_file.parent.mkdir(parents=True, exist_ok=True)
         file = self.pid_file.open("a")
         while not self.is_running():

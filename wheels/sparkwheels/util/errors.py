@@ -56,7 +56,7 @@ def raise_all(failures: Sequence[Failure]) -> None:
         return
     if len(failures) == 1:
         raise failures[0]
-    # The most specific class that they share, among those made from just a message and a hint.
+    # Use their closest common class, skipping any whose constructor needs other arguments.
     kind = next(
         kind
         for kind in type(failures[0]).__mro__

@@ -15,7 +15,8 @@ from sparkwheels.util.errors import BadInput
 
 MAX_TEXT_BYTES = 8 << 20
 SCRATCH_PREFIX = "scratch-"
-LARGE_FILE_BYTES = 64 << 20  # Such a file cannot be hashed and rewritten in one tick of its clock.
+# Hashing this much takes longer than a tick of the file system's clock, so a later write is seen.
+LARGE_FILE_BYTES = 64 << 20
 
 _known_hashes: dict[tuple[int, ...], str] = {}
 
@@ -101,7 +102,7 @@ def abandoned(folder: Path) -> list[Path]:
 
 
 def _working_in(folder: Path) -> AbstractContextManager[bool]:
-    """Show `abandoned` that the temporary names in a folder are in use."""
+    """Hold a shared lock on a folder, so that `abandoned` leaves its temporary files alone."""
     return _try_lock(folder, fcntl.LOCK_SH)
 
 

@@ -50,7 +50,7 @@ class StoredImage:
     def layers_held(self, others: Iterable["StoredImage"]) -> int:
         """Count how many of the lowest layers a store with `others` has already.
 
-        A layer counts only on top of the same layers, because that is how stores keep them.
+        A store reuses a layer only if all the layers below it are the same too.
         """
         stacks = {other.layers[:n] for other in others for n in range(len(other.layers) + 1)}
         return max((len(low) for low in stacks if low == self.layers[: len(low)]), default=0)

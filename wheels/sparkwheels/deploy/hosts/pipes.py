@@ -37,7 +37,8 @@ def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
             yield save.stdout
             save.communicate()
         except Failure:
-            if save.stdout.read(1) or not save.wait():  # Otherwise, report the engine's error.
+            engine_failed = not save.stdout.read(1) and save.wait()
+            if not engine_failed:  # The engine's own error, below, would say more.
                 raise
         finally:
             save.terminate()
@@ -46,7 +47,7 @@ def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
 
 
 class Upload:
-    """A program that is being fed. If it fails, writes are dropped, so that the others go on."""
+    """The stdin of a program on a node. If that fails, writes are dropped, so others go on."""
 
     def __init__(self, child: subprocess.Popen[bytes], log: IO[bytes], report: Report) -> None:
         assert child.stdin

@@ -42,7 +42,7 @@ class _Member(NamedTuple):
 
     @property
     def digest(self) -> str | None:
-        """Return the stored bytes' digest, if the name has it. Before Docker 25 it does not."""
+        """Return the digest in the member's name. Docker before 25 puts none there."""
         match = re.fullmatch(r"(?:blobs/sha256/)?([0-9a-f]{64})(?:\.tar)?", self.name)
         return f"sha256:{match[1]}" if match else None
 
@@ -148,7 +148,7 @@ def _read_manifest(
     for entry in json.loads(small.get("manifest.json", b"[]")):
         config = small.get(entry["Config"], b"{}")
         if json.loads(config).get("rootfs", {}).get("diff_ids") == list(layers):
-            # Of a layer that occurs twice, one occurrence is a link.
+            # If a layer occurs twice, the archive stores one of the two as a link.
             pairs = zip(layers, entry["Layers"], strict=True)
             stored = {layer: members[name] for layer, name in pairs if name in members}
             if stored.keys() == set(layers):

@@ -121,7 +121,7 @@ def _has_containerd(*nodes: Node) -> bool:
 
 
 def _is_same(source: Node, ours: StoredImage, node: Node, theirs: StoredImage) -> bool:
-    """Compare two images. The community's launcher compares ids, so keep them where we can."""
+    """Compare two images, also by id where the stores allow: other launchers compare ids."""
     id_differs = _has_containerd(source, node) and ours.id != theirs.id
     return ours.content == theirs.content and not id_differs
 
@@ -142,7 +142,7 @@ def _deliver(
                 raise Failure("what arrived differs from the image here, in layers or config")
             _verify_and_tag(transfer.node, arrived, image)
         finally:
-            if image.tags:  # Otherwise this is its only name, and the image would go with it.
+            if image.tags:  # Removing an image's only name would delete the image.
                 with suppress(Failure):
                     transfer.node.client.remove_image(incoming, keep_parents=True)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from sparkwheels.core.home import Home
 from sparkwheels.util import files
 
-# The folders in which temporary names are made. Inside finished items there are none to look for.
+# The folders in which temporary names are made. Finished wheels and parts hold none.
 FOLDERS = (
     *("work", "wheels", "locks", "vault/*/partial", "vault/*/commits/*"),
     *("cache", "cache/*", "cache/environments/*"),
