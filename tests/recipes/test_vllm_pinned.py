@@ -11,7 +11,7 @@ from audit.samples import audit, fatbin, ids, library, wheel
 from recipes.upstream_bench import from_sdist
 from sparkwheels import patches
 from sparkwheels.core.home import Home
-from sparkwheels.recipes.vllm.source import COSTS
+from sparkwheels.recipes.vllm.source import COSTS, python_tag
 from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY, estimate
 from sparkwheels.workflows.project import Project
 from support import need
@@ -56,6 +56,13 @@ def test_the_pinned_vllm_compiles_marlin_for_the_target_and_skips_c2x(tree):
     assert chosen_archs(tree, ["8.0+PTX", "9.0+PTX"], "9.0a") == ["9.0a"]
     assert chosen_archs(tree, c2x_archs()) == []
     assert chosen_archs(tree, c2x_archs(), "8.9") == ["8.9"]
+
+
+@pytest.mark.network
+def test_the_tree_alone_gives_the_python_tag_of_upstreams_wheel(tree):
+    pin = Project.open("quick", offline=True).stored_lock().components["vllm"].source.pin
+    wheel = next(name for name in pin.files if name.endswith(".whl"))
+    assert python_tag(tree, None) == python_tag(tree, wheel) == wheel.split("-")[2]
 
 
 @pytest.mark.network

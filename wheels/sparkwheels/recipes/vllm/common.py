@@ -11,9 +11,9 @@ from sparkwheels.recipes.vllm.serve_check.cases import CASES
 REPOSITORY = "https://github.com/vllm-project/vllm.git"
 NATIVE_SOURCES = ("CMakeLists.txt", "cmake/", "csrc/", "setup.py", "tools/build_")
 RUST_SOURCES = ("rust/", "rust-toolchain.toml")
-# The files of a release wheel that its build made or fetched, besides the Rust front end's.
+# The files of upstream's wheel that its build made or fetched, besides the Rust front end's.
 BUILT_FILE = re.compile(r"vllm/(third_party/|vllm_flash_attn/|(?!_rust_)[^/]+\.so$)")
-PTX_FATBINS = 102  # In release 0.35.0, those that reach a GB10 only as PTX.
+PTX_FATBINS = 102  # In vLLM 0.35.0 and 0.36.0, those that reach a GB10 only as PTX.
 
 _SCRIPT = Path(__file__).with_name("check.py")
 _SERVE_SCRIPT = Path(__file__).with_name("serve_check") / "answers.py"
@@ -69,7 +69,7 @@ def version_module(version: str) -> dict[str, bytes]:
 
 
 def unloadable(context: BuildContext, release: Path) -> tuple[list[str], list[str]]:
-    """Return the release's libraries that no target GPU can load, and a note that names them."""
+    """Return upstream's libraries that no target GPU can load, and a note that names them."""
     from sparkwheels.audit import unloadable_libraries
 
     libraries = unloadable_libraries(release, context.archs, context.audit_cache, AUDITED)

@@ -155,13 +155,8 @@ class Vllm(VllmTree):
         return WheelContents(members, f"kernels compiled here{theirs}", notes, [self._tag(context)])
 
     def _tag(self, context: BuildContext) -> str:
-        """Return the wheel's tag, for the oldest Python that upstream builds this version for."""
-        if matching.release_input(context):
-            python = wheelfile.tags_of(self._release_wheel(context).name)[0].partition("-")[0]
-        else:
-            minors = STABLE_ABI.findall(files.read_text(context.tree / "CMakeLists.txt"))
-            python = f"cp3{max(map(int, minors), default=8)}"
-        return f"{python}-abi3-linux_{context.cpu}"
+        wheel = self._release_wheel(context).name if matching.release_input(context) else None
+        return f"{python_tag(context.tree, wheel)}-abi3-linux_{context.cpu}"
 
     def _native_inputs(self, context: BuildContext) -> list[object]:
         """Return the inputs that the key of the compiled libraries hashes."""
@@ -229,3 +224,11 @@ class Vllm(VllmTree):
         [folder] = out.glob("*.dist-info")
         header = wheelfile.wheel_header([self._tag(context)])
         return {**wheelfile.tree_members(folder, f"{folder.name}/"), f"{folder.name}/WHEEL": header}
+
+
+def python_tag(tree: Path, upstream_wheel: str | None) -> str:
+    """Return the Python tag of upstream's wheel, or else the stable ABI that the tree asks for."""
+    if upstream_wheel:
+        return wheelfile.tags_of(upstream_wheel)[0].partition("-")[0]
+    minors = STABLE_ABI.findall(files.read_text(tree / "CMakeLists.txt"))
+    return f"cp3{max(map(int, minors), default=8)}"

@@ -42,7 +42,7 @@ def save_changes(project: Project, old: Lock, new: Lock) -> None:
 def current_lock(
     project: Project, *, locked: bool = False, overwrite: bool = True, save: bool = True
 ) -> Lock:
-    """Return the profile's lock, updated and saved if it is stale. With `locked`, that fails.
+    """Return the profile's lock. A stale one is updated and saved, or with `locked` is an error.
 
     Without `overwrite`, it is saved only if the profile has no lock file yet.
     """
@@ -96,13 +96,13 @@ def reread_metadata(project: Project, lock: Lock, names: Collection[str], *, sav
 
 
 def save_base(project: Project, lock: Lock) -> None:
-    """Save only this lock's base images, so that pins which another run has moved stay moved."""
+    """Save only this lock's base images, so that another run's changes to the pins survive."""
     with exclusive_locking(project):
         save_lock(project, project.stored_lock().model_copy(update={"base": lock.base}))
 
 
 def _warn_of_changed_files(project: Project, lock: Lock) -> None:
-    """Point out a local wheel that was replaced. Like a moved tag, it is not followed unasked."""
+    """Warn if a local wheel was replaced. As with a moved tag, only pins.update follows it."""
     for name, pinned in lock.pins():
         pin = pinned.pin
         if not (isinstance(pin, UrlPin) and (path := local_file(pin.url)) and path.is_file()):
