@@ -118,7 +118,7 @@ class WheelReader:
                 return Member(sha256=sha256)
             if not (binary := self._cache.get(Binary, sha256)):
                 binary = read_binary(copy, self._classifier)
-                if not binary.loose:  # Loose cubins are many, and quick to read.
+                if not binary.loose:  # Bare cubins are too many to cache, and quick to read.
                     self._cache.put(binary, sha256)
             return Member(sha256=sha256, binary=binary)
 

@@ -19,7 +19,7 @@ _SECTION = struct.Struct("<II16xQQI20x")
 _SYMBOL = struct.Struct("<IBBH16x")
 _SYMBOL_TABLE, _FUNCTION, _IS_KERNEL = 2, 2, 0x10
 
-# Including CUB is enough to get this kernel, which does nothing.
+# Any file that includes CUB gets this empty kernel, so it is not counted.
 _PLACEHOLDER = re.compile(r"_ZN3cub\w*11EmptyKernelIvEEvv$")
 
 
@@ -28,7 +28,7 @@ class DeviceImage(Frozen):
 
     arch: Arch
     ptx: tuple[int, int] | None = None  # The PTX version; None for machine code.
-    cuda: int | None = None  # The major version that made the machine code; cubins say so from 13.
+    cuda: int | None = None  # CUDA's major version. Only cubins of CUDA 13 or later record it.
     kernels: int
     families: tuple[tuple[Kind, int], ...] = ()
 
@@ -66,7 +66,7 @@ def read_cubin(data: bytes, classifier: Classifier, arch: Arch | None = None) ->
     """Count a cubin's kernels. `arch` is what the fatbin around it says, if there is one."""
     (table,) = struct.unpack_from("<Q", data, 40)
     count, names = struct.unpack_from("<2H", data, 60)
-    if count == 0 or names == 0xFFFF:  # With 65,280 sections or more, the first has these numbers.
+    if count == 0 or names == 0xFFFF:  # Very large files keep these in their first section.
         first = _Section(*_SECTION.unpack_from(data, table))
         count, names = count or first.size, first.link if names == 0xFFFF else names
     rows = data[table : table + count * _SECTION.size]
@@ -88,7 +88,7 @@ def read_cubin(data: bytes, classifier: Classifier, arch: Arch | None = None) ->
         for name, info, other, defined_in in _SYMBOL.iter_unpack(body(section))
         if other & _IS_KERNEL and info & 0xF == _FUNCTION and defined_in
     ]
-    # Notes and attributes; the many sections of each kernel are of neither type.
+    # Read only notes and attributes, which skips the many sections that each kernel has.
     notes = {text(names, s.name): body(s) for s in sections if s.type in (7, 0x70000086)}
     info = notes.get(".note.nv.cuinfo")
     return _image(

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 class Classifier:
     def __init__(self, families: Mapping[str, Family]) -> None:
         self._families = families
-        # Each architecture's image repeats the same symbols.
+        # Cache the results, since each architecture's image repeats the same symbols.
         self.classify = lru_cache(maxsize=4096)(self._classify)
 
     def _classify(self, symbol: str) -> Kind | None:

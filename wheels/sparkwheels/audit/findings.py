@@ -96,5 +96,7 @@ def _notes(
         if why and (missing := _archs_without_kernels(package, archs)):
             yield f"{package.name} has no cubin for {missing}; {why}"
     for glob in policy.accept:
+        if glob.startswith("shared-path:"):
+            continue  # Staging looks for those, because it has the dependencies too.
         if not any(glob == f.id or fnmatchcase(f.id, glob) for f in findings):
             yield f"the profile accepts {glob!r}, which matches no finding"

@@ -38,7 +38,7 @@ CUDA_VERSIONED = {
     "libnvJitLink": "nvidia-nvjitlink",
     "libnvrtc": "nvidia-cuda-nvrtc",
 }
-# The others come with a torch for CUDA. Some tell the CUDA version by a number of their own.
+# These are installed with torch. OWN_NUMBERS maps their versions to CUDA's, where the two differ.
 WITH_TORCH = re.compile(
     r"lib(cudnn\w*|cufft|cufile|curand|cusolver|cusparse\w*|nccl|nvshmem_host)$"
 )
@@ -68,7 +68,7 @@ class _Providers:
             for path, binary in package.contents.binaries.items()
             for name in (PurePosixPath(path).name, binary.soname)
         }
-        # With no lock, the wheels' requirements stand for it, and a torch for CUDA is assumed.
+        # Without a lock, assume that the wheels' own requirements are installed, and torch.
         self._versions = {str(canonicalize_name(name)): v for name, v in dependencies.items()}
         self._locked = bool(dependencies)
         if not self._locked:

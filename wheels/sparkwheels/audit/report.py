@@ -37,7 +37,7 @@ class Loading(Frozen):
 
     fatbins: Counts
     kernels: Counts
-    families: dict[str, Counts]  # Kernels again, less those written for other generations.
+    families: dict[str, Counts]  # Kernels by family, without stubs for other GPU generations.
     driver_needed: int | None
     each: tuple[FatbinVerdict, ...]
 

@@ -1,4 +1,4 @@
-"""What lies under a set of wheels where it runs."""
+"""The system on which a set of wheels runs: its CUDA version and its system packages."""
 
 from typing import NamedTuple
 

@@ -22,7 +22,7 @@ CCACHE = {
     "CCACHE_DEPEND": "1",  # A miss costs no extra run of the preprocessor.
     "CCACHE_MAXSIZE": "20G",
     "CCACHE_NOHASHDIR": "1",
-    "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",  # Trees are always fresh.
+    "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",  # Each build unpacks anew.
 }
 
 

@@ -39,7 +39,7 @@ class WheelEstimate:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Upper bounds where they are not counted: ccache and kept parts only make a build cheaper."""
+    """What a build will cost at most. ccache and kept parts can only make it cheaper."""
 
     wheels: Mapping[str, WheelEstimate]
     compiles: Compiles
@@ -64,7 +64,7 @@ def estimate(
     hand, which takes some seconds and tells exactly which are kept already.
     """
     wheels = {}
-    packaging = Compiles()  # It takes a core as a compiler does.
+    packaging = Compiles()  # Packaging takes a core too, so count it like a compile.
     resumes = False
     for target in targets:
         finished = _finished_compiles(host.home, target)

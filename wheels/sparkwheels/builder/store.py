@@ -134,5 +134,5 @@ def _is_intact(path: Path, entry: StoredWheel, verify: bool) -> bool:
         return True
     if files.sha256(path) == entry.sha256:
         return True
-    path.touch()  # No later look may trust it.
+    path.touch()  # Change its mtime, so that later runs hash it too.
     return False

@@ -149,7 +149,7 @@ def mode_of(content: Content) -> int:
 
 
 def _batches(names: list[str], contents: Members) -> Iterator[list[str]]:
-    """Split the names into groups to prepare together. Members that are only copied count as 0."""
+    """Split the names into groups to prepare together. Copied members need no memory."""
     batch, size = [], 0
     for name in names:
         content = contents[name]

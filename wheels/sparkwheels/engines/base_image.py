@@ -57,9 +57,6 @@ def is_plain(reference: str) -> bool:
     return is_debian(reference) or reference.partition("@")[0] == UBUNTU
 
 
-is_replaceable = is_plain
-
-
 def find(program: str, cpu: Cpu, reference: str) -> str | None:
     """Return the local tag of the base, if the engine has it."""
     tags = [local_tag(reference, cpu), *([bootstrapped_tag(cpu)] if is_debian(reference) else [])]

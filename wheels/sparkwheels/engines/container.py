@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from sparkwheels.core.platforms import PLATFORMS, Cpu, parse_cpu
+from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.engines import emulation, proxy
 from sparkwheels.engines.base import TETHER, Engine, Step
 from sparkwheels.engines.commands import ContainerSpec, EngineClient, Limits, Mount
@@ -20,13 +20,6 @@ OPEN_FILES = 1 << 16  # Docker 29 allows 1,024, which a large link or install ex
 
 def inspect(program: str, image: str) -> dict[str, object] | None:
     return EngineClient(program).inspect_image(image)
-
-
-def run_words(program: str, cpu: Cpu) -> list[str]:
-    return [
-        *(program, "run", f"--platform={PLATFORMS[cpu]}", "--pull=never", "--entrypoint="),
-        "--security-opt=label=disable",
-    ]
 
 
 def image_path(program: str, image: str) -> str:

@@ -32,7 +32,7 @@ APT_INSTALL = (
 class Layer:
     label: str
     argv: Sequence[str]
-    content: object = None  # What the mounts contribute to the result.
+    content: object = None  # Hashed into the tag, in place of the mounted files.
     mounts: Mapping[str, Path] = field(default_factory=dict)  # Read-only, by absolute path.
     # These stay in the image. As flags of `run` they need no quoting, on which the engines differ.
     env: Mapping[str, str] = field(default_factory=dict)

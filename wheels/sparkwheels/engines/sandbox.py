@@ -114,7 +114,7 @@ class Sandbox:
                 if not self._repair_bytecode(since=started):
                     raise
             console.warn("cached bytecode was damaged, as by a full disk; trying again")
-            self.log.unlink(missing_ok=True)  # Or its error would be blamed for a later one.
+            self.log.unlink(missing_ok=True)  # So that a later failure is not blamed on this one.
             return run_logged(self.engine, self.step(argv), label, self.log)
         except StepFailed as failure:
             failure.hint = f"{failure.hint}\nShell in that environment: sh {self._save_shell()}"

@@ -99,7 +99,7 @@ def lock_component(
     spec = recipe.source_spec()
     source = (kept.get(str(spec)) or pin_spec(context.vault, spec)) if spec else None
     _check_hash(context, recipe, source)
-    # Both come from one snapshot, or an edit that was saved in between would never be noticed.
+    # Read and hash the same snapshot, or an edit saved in between would never be noticed.
     with context.vault.local.snapshot(Path(recipe.path)) if recipe.path else nullcontext():
         metadata = _read_metadata(context, name, source, old, needed, kept)
         version = _public_version(recipe.version or metadata.version)

@@ -15,5 +15,5 @@ class LockContext:
     profile: LoadedProfile
     vault: Vault
     cpu: Cpu
-    stored: Lock  # The lock on disk, whose build environments can spare a resolution.
+    stored: Lock  # The lock on disk. Reusing its build environments saves resolving again.
     start_host: Callable[[], BuildHost]  # Called only if a build backend has to be asked.

@@ -39,7 +39,7 @@ def require_agreement(context: LockContext, lock: Lock) -> None:
                 "overrides.",
             )
     ours, pins = _versions(lock), _runtime_on_spark(lock)
-    # No dependency asks for a new component, or it would have been among them until now.
+    # Skip new components: if a dependency required one, the old lock would list it.
     same_versions = _versions(context.stored).items() <= ours.items()
     unchanged = same_versions and lock.runtime.packages == context.stored.runtime.packages
     if unchanged or not pins or context.vault.access.offline:

@@ -14,7 +14,7 @@ class LockChange(Frozen):
 
 
 def between(old: Lock, new: Lock) -> list[LockChange]:
-    """Return the pins that differ. A build's package is left out if the runtime's moved alike."""
+    """Return the pins that differ. A change in a build's packages is listed only once."""
     changes = _compare(_shared_pins(old), _shared_pins(new))
     in_builds = [
         LockChange(name=f"{name}'s build: {change.name}", old=change.old, new=change.new)

@@ -100,7 +100,7 @@ def installer(host: BuildHost, log: Path) -> Sandbox:
 def obtain(host: BuildHost, wheels: Sequence[PackageFile], log: Path, purpose: str = "") -> Path:
     """Return an environment of these wheels, making it if need be.
 
-    A caller that will install more into it gives a `purpose`, and gets a copy of its own.
+    Give a `purpose` to get a separate copy, into which more can be installed.
     """
     return _obtain(host, installer(host, log), wheels, purpose)
 

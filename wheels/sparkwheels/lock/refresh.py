@@ -89,7 +89,7 @@ def refresh(
 
 
 def _only_excludes_more(request: ResolveRequest, before: Environment, old: Lock) -> bool:
-    """Say whether all that is new is a component that this environment never had, like a plugin."""
+    """Say whether the only change is a new component that this environment does not use."""
     excluded_before = [*(component.name for component in old.components.values()), *old.provided]
     return (
         replace(request, excluded=excluded_before).spec == before.spec

@@ -74,7 +74,7 @@ def resolve(
 
     chosen = {first: _compile(vault, request, first, [*used_on(first), *known])}
     with ThreadPoolExecutor(8) as pool:
-        # The others follow the Spark's choices, so that versions differ only where they must.
+        # Other targets prefer the Spark's versions, so that they differ only where they must.
         others = [target for target in targets if target != first]
         results = pool.map(resolve_like_first, others)
         users: dict[str, set[Platform]] = defaultdict(set)
@@ -134,7 +134,7 @@ def _compile(
     from uv import find_uv_bin
 
     cpu, python = target
-    # The user's other uv settings would put what only they can reach into a shared lock.
+    # Ignore the user's other uv settings, which could lock packages that only they can reach.
     kept = ("_TIMEOUT", "_HOST")
     ignored = [name for name in os.environ if name.startswith("UV_") and not name.endswith(kept)]
     env = {**dict.fromkeys(ignored), "UV_DEFAULT_INDEX": vault.upstream}

@@ -72,7 +72,7 @@ class WheelContents:
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of a wheel that any machine can build alone, for `build` to find kept."""
+    """A piece of a wheel that any machine can build alone. `build` then reuses it."""
 
     name: str
     kept: Path  # From `BuildContext.part`, so its name is its key.
@@ -89,8 +89,8 @@ class Check:
     function: str
     title: str
     seconds: int = 300
-    slow: bool = False  # Left out of a build's own smoke. An image has to pass it.
-    excused_by: str = ""  # A glob of audit findings. It is skipped in a release that has one.
+    slow: bool = False  # It runs only on images, and not in a build's own smoke test.
+    excused_by: str = ""  # It is skipped if the release has an audit finding matching this glob.
     argument: str = ""  # Passed in the function's context, so that checks can share a function.
     needs_model: bool = False  # It runs only when the user names a model, and then alone.
 

@@ -75,9 +75,9 @@ class BuildContext(FetchContext, Protocol):
     archs: tuple[Arch, ...]
     source: Source | None
     inputs: Mapping[str, Source]  # The other downloads that its metadata asked for.
-    input_hashes: Mapping[str, str]  # What the key holds of each of those.
-    source_hash: str  # The same of its source, before any patch.
-    environment_hash: str  # The same of its build dependencies.
+    input_hashes: Mapping[str, str]  # The hash of each input, as in the key.
+    source_hash: str  # The hash of its source, before any patch.
+    environment_hash: str  # The hash of its build dependencies.
     needed: Mapping[str, Path]  # The wheel of each component that this one needs.
     profile_file: Path  # For messages.
 
@@ -117,7 +117,7 @@ class BuildContext(FetchContext, Protocol):
         """
 
     def portable_part(self, kind: str, identity: object) -> Path:
-        """Return the same for a part that `identity` alone decides, on any CPU and toolchain."""
+        """Like `part`, for one that is the same with every CPU and toolchain."""
 
     def keep_command(self, result: str, part: str) -> list[str]:
         """Return the command that keeps `result` as the part of that name, mounted in `parts`."""

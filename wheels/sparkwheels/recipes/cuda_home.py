@@ -9,7 +9,7 @@ from sparkwheels.scripts import SCRIPTS
 
 NAME = "sparkwheels-cuda-home"
 SCRIPT = SCRIPTS / "cuda_home.py"
-# Stands for the script in the key. Change it whenever the script would do something else.
+# The key holds this instead of the script. Change it whenever the script's behaviour changes.
 SCRIPT_REVISION = "c31e546bcb77b8db"
 
 

@@ -13,7 +13,7 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, Unreachable
 
 CONNECTIONS = 16
-FAILURES_IN_A_ROW = 16  # Then the server is down, and asking for the rest would take hours.
+FAILURES_IN_A_ROW = 16  # After these, give up: the server is down, and the rest would take hours.
 FILES_NAMED = 3
 RETRY_HINT = "What arrived is kept, so run again; or name another cubin server with `mirror`."
 

@@ -60,7 +60,7 @@ def find_ptx_fatbins(
         }
         if not ptx_for:
             continue
-        # The images for other GPUs go, which makes room for the new ones.
+        # Drop the images for other GPUs, to make room for the new ones.
         kept = {row for row in chosen.values() if row not in ptx_for.values()}
         kept |= {row for row, entry in enumerate(entries) if entry.header.kind == LTO_IR}
         ptx = [entries[row] for row in ptx_for.values()]
