@@ -13,10 +13,12 @@ from sparkwheels import engines, profile
 from sparkwheels.builder.system import apt_packages
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu, parse_cpu
+from sparkwheels.exports.caches import Caches
 from sparkwheels.lock import file as lock_file
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
 from sparkwheels.patches.forms import PatchForms
+from sparkwheels.profile.defaults import read_defaults
 from sparkwheels.profile.loaded import LoadedProfile, read_patches
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.sources import Vault
@@ -66,6 +68,12 @@ class Project:
         urls += [new.git for recipe in recipes for new in recipe.submodules.values()]
         urls += [download.url for download in self.profile.image.downloads().values()]
         return Vault(self.home, self.profile.upstream_index or None, self.offline, urls)
+
+    @cached_property
+    def caches(self) -> Caches:
+        """The exports that sparkwheels.toml lists."""
+        listed = [(cache.url, cache.key) for cache in read_defaults().caches]
+        return Caches(self.home, listed, self.offline)
 
     @cached_property
     def base(self) -> str:

@@ -62,4 +62,9 @@ def _plan_wheel(project: Project, target: Target) -> PlannedWheel:
     if index.find_wheel(project.home, target.locked.name, target.key, project.cpu):
         holder = address.remote().url if index.is_remote() else "this host's index"
         return PlannedWheel(target, "fetch", [f"{holder} has it"])
-    return PlannedWheel(target, "build", store.reasons(project.home, target))
+    if cache := project.caches.holder(target.key):
+        return PlannedWheel(target, "fetch", [f"{cache} has it"])
+    why = store.reasons(project.home, target)
+    if similar := project.caches.most_similar(target.locked.name, target.identity, target.platform):
+        why = [f"a cache has {len(similar[1].parts)} kept parts, so less may be compiled", *why]
+    return PlannedWheel(target, "build", why)
