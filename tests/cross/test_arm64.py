@@ -5,6 +5,7 @@ import platform
 from io import BytesIO
 from zipfile import ZipFile
 
+import pytest
 from elftools.elf.elffile import ELFFile
 
 from support import engine_answers, need
@@ -36,8 +37,9 @@ install(FILES ${CMAKE_BINARY_DIR}/tools.txt DESTINATION one_kernel)
 X86_64 = "3e"
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="nothing is emulated here")
 def test_a_cuda_project_is_compiled_natively_and_loads_on_aarch64(workspace):
-    need(platform.machine() == "x86_64" and engine_answers("docker"), "Docker on x86_64")
+    need(engine_answers("docker"), "Docker")
     workspace.engine = "docker"
     workspace.profile(HELLO)
     for_x86 = workspace.run("wheels.all")
