@@ -160,6 +160,9 @@ def test_prose_is_wrapped_and_commands_are_not(terminal):
 def test_a_command_of_several_lines_is_not_wrapped():
     command = f"RUN apt-get update \\\n    && apt-get install {'package ' * 12}"
     assert console.wrap(command, 80) == command
+    venv = f"python3.12 -m venv here  # {'word ' * 20}"
+    assert console.wrap(venv, 80) == venv
+    assert console.wrap(f"# {'word ' * 20}", 80).splitlines()[1].startswith("# word")
     assert "\n" in console.wrap(f"docker has {'word ' * 20}", 80)
 
 

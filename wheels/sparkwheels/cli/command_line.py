@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from invoke.exceptions import ParseError
+from invoke.parser.context import ParserContext
 from invoke.parser.parser import Parser
 from invoke.program import Program
 
@@ -30,9 +31,12 @@ def refuse_ignored_words(
     words = sys.argv[1:]
     if task not in words or len(words) == 1:  # It was called from Python, or has no flag.
         return
+    named = [
+        ParserContext(name, args=namespace[name].get_arguments())
+        for name in namespace.task_names.keys() & words
+    ]
     try:
-        parser = Parser(namespace.to_contexts(), Program().initial_context)
-        core, *tasks = parser.parse_argv(words)
+        core, *tasks = Parser(named, Program().initial_context).parse_argv(words)
     except ParseError:  # It names a task from the user's own tasks.py.
         return
     for name in (*SHELL_FLAGS, *TASKLESS_FLAGS):

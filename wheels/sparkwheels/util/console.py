@@ -29,10 +29,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # Compilers and vLLM colour their lo
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # A line that a user may copy into a shell, a Dockerfile or a settings file.
 _TO_COPY = re.compile(
-    r"""(?x) \s*( [$.]\  | \# | [\w.-]+\ ?= | (ARG|CMD|COPY|ENV|FROM|RUN)\b
+    r"""(?x) \s*( [$.]\  | [\w.-]+\ ?= | (ARG|CMD|COPY|ENV|FROM|RUN)\b
     | \S*(run\ invoke|sparkwheels)\ (\w+\.\w|doctor|explain|init)
     | (docker|podman)\ (build|run|tag) | git\ (-|clone) | pip\ (config|install) | uv\ (pip|venv)
-    | (curl|echo|env|export|python3?|sh|ssh|sudo|vllm\ serve)\  )"""
+    | (curl|echo|env|export|python[\d.]*|sh|ssh|sudo|vllm\ serve)\  )"""
 )
 _bars_lock = threading.Lock()
 
@@ -62,6 +62,7 @@ def wrap(text: str, width: int) -> str:
             return line
         glued = re.sub(r"`[^`]*`", lambda span: span[0].replace(" ", "\0"), line)
         indent = line.removesuffix(line.lstrip())
+        indent += "# " if line.lstrip().startswith("# ") else ""  # A comment stays one.
         return textwrap.fill(
             glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
         ).replace("\0", " ")
