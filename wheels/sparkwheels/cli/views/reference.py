@@ -23,6 +23,7 @@ VARIABLES = {
     "SPARKWHEELS_PROFILE": "The profile, when a command has no `--profile`.",
     "SPARKWHEELS_INDEX_URL": "Another host's index, to use in place of this host's.",
     "SPARKWHEELS_INDEX_TOKEN": "That index's token; or the token for this host's to take.",
+    "SPARKWHEELS_SIGNING_KEY": "The private key that signs exports, in place of the home's own.",
     "SPARKWHEELS_SSH": "The `ssh` command, as in `ssh -F my-config`.",
     "SPARKWHEELS_LAUNCHER": "How hints spell `sparkwheels`. `./run` sets it.",
     "PYTHON": "The Python with which `./run` makes its environment (default: `python3`).",
