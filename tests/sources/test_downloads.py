@@ -128,6 +128,15 @@ def test_a_download_stops_at_its_listed_size(index, vault, home):
     assert not list(vault.downloads.partial.iterdir())
 
 
+def test_a_page_has_a_limit_and_is_asked_for_again_if_it_breaks_off(index, vault, monkeypatch):
+    url = index.put("/page", DATA)
+    index.faults["/page"] = ["cut"]
+    assert vault.web.get(url, "*/*").content == DATA
+    monkeypatch.setattr("sparkwheels.sources.web.MAX_PAGE_BYTES", len(DATA) - 1)
+    with pytest.raises(Failure, match="sends a page of over"):
+        vault.web.get(url, "*/*")
+
+
 @pytest.mark.parametrize("netrc", [True, False])
 def test_netrc_is_read_only_where_it_is_allowed(netrc, tmp_path, monkeypatch):
     logins = []

@@ -1,5 +1,6 @@
 """Read a package's page on a simple index, as JSON (PEP 691) or HTML (PEP 503)."""
 
+import json
 import re
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -68,10 +69,10 @@ class SimpleIndex:
     def _read(self, name: str) -> list[IndexLink]:
         answer = self._web.get(f"{self.url}{name}/", ACCEPT)
         base = redact_url(answer.url)
-        is_json = "json" in answer.headers.get("Content-Type", "")
+        is_json = "json" in answer.content_type
         try:
             if is_json:
-                page = ProjectPage.from_json_data(answer.json(), base)
+                page = ProjectPage.from_json_data(json.loads(answer.content), base)
             else:
                 page = ProjectPage.from_html(name, answer.content, base)
         except (ValueError, UnsupportedRepoVersionError):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import requests
 import urllib3
@@ -18,13 +19,20 @@ LONGEST_PAUSE_SECONDS = 60
 CONNECT_SECONDS = 5
 READ_SECONDS = 60
 CHUNK_BYTES = 1 << 16
+MAX_PAGE_BYTES = 128 << 20
 _BUSY = {403, 408, 429, *range(500, 600)}  # Some CDNs throttle with 403.
 _RUN_AGAIN = "Run again: downloads carry on where they stopped."
 _CHECK_NETWORK = "Check the URL and this machine's network or proxy."
 
 
 class TooLarge(Failure):
-    """A download went on past the size that was listed for it."""
+    """A download went on past its listed size, or a page past our limit."""
+
+
+class WebPage(NamedTuple):
+    url: str  # After any redirects.
+    content_type: str
+    content: bytes
 
 
 class Web:
@@ -37,12 +45,14 @@ class Web:
         self._alive: set[str] = set()
         self._dead: dict[str, str] = {}
 
-    def get(self, url: str, accept: str) -> requests.Response:
+    def get(self, url: str, accept: str) -> WebPage:
+        """Read a page into memory. One that breaks off is asked for again."""
         for _ in range(RETRIES + 1):
             try:
-                answer = self._request(url, {"Accept": accept})
-                answer.content  # noqa: B018 (reads the body, which urllib3 does not retry)
-                return answer
+                with self._request(url, {"Accept": accept}) as answer:
+                    return WebPage(
+                        answer.url, answer.headers.get("Content-Type", ""), _read(answer)
+                    )
             except requests.RequestException as error:
                 cause = _cause(error)
         raise Unreachable(f"{origin(url)}: {cause}", _RUN_AGAIN)
@@ -123,6 +133,16 @@ def _retries(*, is_alive: bool) -> urllib3.Retry:
         backoff_jitter=FIRST_PAUSE_SECONDS,
         retry_after_max=LONGEST_PAUSE_SECONDS,
     )
+
+
+def _read(answer: requests.Response) -> bytes:
+    content = bytearray()
+    for chunk in answer.iter_content(CHUNK_BYTES):
+        content += chunk
+        if len(content) > MAX_PAGE_BYTES:
+            message = f"{origin(answer.url)} sends a page of over {MAX_PAGE_BYTES >> 20} MiB"
+            raise TooLarge(message, "Check the URL.")
+    return bytes(content)
 
 
 def _save(
