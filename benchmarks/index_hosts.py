@@ -40,6 +40,6 @@ def hosts(work: Path) -> Rows:
                     client.mirror(release, [dependency])
                 else:
                     client.rollback("bench", parse_cpu())
-                for line in (pip, ["uv", *pip[:5], pip[-1]]):
+                for line in (pip, ["uv", *pip[:7], pip[-1]]):
                     assert install(work / line[0], line, there) == {"a": version, "dependency": "1"}
     yield "a second host follows A, B, A, offline", "with pip and with uv"

@@ -62,6 +62,9 @@ jobs:
       - name: Move to the newest vLLM
         run: ./run sparkwheels pins.update --component vllm --to latest
 
+      - name: Check our contract with that vLLM
+        run: ./run nox -s upstream -- latest
+
       - name: Build, until done or out of time
         id: build
         run: |
@@ -82,10 +85,6 @@ jobs:
             ${{ env.SPARKWHEELS_HOME }}/cache/ccache
             ${{ env.SPARKWHEELS_HOME }}/cache/parts
           key: compiled-${{ github.run_id }}-${{ github.run_attempt }}
-
-      - name: Check our contract with vLLM and FlashInfer
-        if: steps.build.outputs.built
-        run: ./run nox -s upstream -- --profile "$SPARKWHEELS_PROFILE"
 
       - name: Export
         if: steps.build.outputs.built

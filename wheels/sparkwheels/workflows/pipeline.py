@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from sparkwheels import index
 from sparkwheels.builder import store
 from sparkwheels.builder.budget import Budget
-from sparkwheels.builder.fetch import find_or_fetch
+from sparkwheels.builder.fetch import fetch_parts, find_or_fetch
 from sparkwheels.builder.plan import Target, plan, plan_other_pythons
 from sparkwheels.builder.store import Result
 from sparkwheels.core.pins import PackageFile
@@ -65,12 +65,14 @@ def run(project: Project, request: BuildRequest) -> BuildOutcome:
         _stop_if_nothing_to_do,
         _discard_damaged_wheels,
         _freeze_sources,
+        _fetch_kept_parts,
         _check_cost,
         _download,
         _repack_for_other_pythons,
         _ask_models,  # The first step that may compile. Nothing is downloaded after a compile.
         _compile,
         _audit_and_stage,
+        _keep_definition,
         _prove,
         _promote,
     )
@@ -143,7 +145,7 @@ def _resolve_lock(build: _Build) -> None:
 
 
 def _find_wheels(build: _Build) -> None:
-    """Compute every wheel's key, and look for the wheel on this host and on the index."""
+    """Compute every wheel's key, and look for the wheel on this host, the index and the caches."""
     project, lock = build.project, build.lock
     with build.timed("build"):
         build.targets = plan(project.loaded, project.host, lock)
@@ -151,14 +153,16 @@ def _find_wheels(build: _Build) -> None:
         settled = build.models.needs if build.models else build.targets
         found = {n: r for n, r in build.results.items() if r.wheel.key == build.targets[n].key}
         unknown = [build.targets[name] for name in settled if name not in found]
-        build.results = found | find_or_fetch(project.home, unknown, project.cpu)
+        build.results = found | find_or_fetch(project.home, unknown, project.cpu, project.caches)
 
         others = plan_other_pythons(project.loaded, project.host, lock)
         build.other_targets = {target.key: target for target in others}
         build.other_results = {
             target.key: result
             for target in others
-            for result in find_or_fetch(project.home, [target], project.cpu).values()
+            for result in find_or_fetch(
+                project.home, [target], project.cpu, project.caches
+            ).values()
         }
 
 
@@ -211,6 +215,11 @@ def _freeze_sources(build: _Build) -> None:
     elif paths:
         build.lock = current_lock(project, locked=True)
     _find_wheels(build)
+
+
+def _fetch_kept_parts(build: _Build) -> None:
+    with build.timed("build"):
+        fetch_parts(build.project.home, build.project.caches, build.missing())
 
 
 def _check_cost(build: _Build) -> None:
@@ -292,6 +301,15 @@ def _audit_and_stage(build: _Build) -> None:
         )
     build.client = get_client()
     build.results = {name: staged[name] for name in build.targets}
+
+
+def _keep_definition(build: _Build) -> None:
+    """Keep the release's profile, lock and patches, to export it even after they change."""
+    from sparkwheels.workflows.exports import definition
+
+    assert build.release
+    project = build.project
+    definition.keep(project.home, build.release, definition.definition_of(project, build.lock))
 
 
 def _prove(build: _Build) -> None:

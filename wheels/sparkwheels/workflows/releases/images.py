@@ -7,7 +7,7 @@ from sparkwheels.core.release import Release
 from sparkwheels.image import naming
 from sparkwheels.image.build import BuiltImage, build
 from sparkwheels.publish.smoke.checks import Scope
-from sparkwheels.workflows.pins.locking import current_lock
+from sparkwheels.workflows.exports.definition import project_and_lock
 from sparkwheels.workflows.project import Project
 
 
@@ -15,7 +15,7 @@ def build_image(
     project: Project, release: Release, tags: list[str], scope: Scope | None = None
 ) -> BuiltImage:
     project = replace(project, engine_choice=engines.container_program(project.engine_choice))
-    lock = current_lock(project)
+    project, lock = project_and_lock(project, release)
     return build(project.profile, project.host, project.base, lock, release, tags, scope)
 
 
