@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 HOPPER = (9, 0)  # The compute capability on which the limits were measured.
-EAGER = "--enforce-eager"
+EAGER = ("--enforce-eager",)
 
 
 class Errors(NamedTuple):
@@ -21,7 +21,13 @@ class Errors(NamedTuple):
         return f"{self.mean:.3f} on average, {self.largest:.2f} at most"
 
 
-# docs/benchmarks.md has the measurements behind every limit here.
+# Each mean is three to four times that of healthy wheels; docs/benchmarks.md has the measurements.
+DENSE = Errors(0.03, 0.2)
+FP8_CACHE = Errors(0.1, 0.7)
+# A near tie in the router can send one token to another expert, so single tokens may be far off.
+EXPERTS = Errors(0.04, 2)
+FP8_ACTIVATIONS = Errors(0.22, 3)
+# Between what 4-bit activations cost (0.28), and what experts that compute nothing do (1.1).
 GROSS = Errors(0.7, math.inf)
 
 
@@ -42,14 +48,12 @@ class Case:
 # In default mode Inductor replaces several of vLLM's kernels, such as the rotary one. Eager mode
 # runs the wheel's own, and starts sooner.
 CASES = {
-    "default": Case("in default mode", Errors(0.05, 0.3), same_kernels_everywhere=True),
-    "eager": Case("in eager mode", Errors(0.05, 0.3), (EAGER,), same_kernels_everywhere=True),
-    "fp8-cache": Case("with an fp8 cache", Errors(0.3, 2), (EAGER, "--kv-cache-dtype=fp8")),
-    "moe": Case("with experts", Errors(0.1, 1), (EAGER,), experts=True),
-    "fp8": Case("in FP8", Errors(0.5, 3), (EAGER,), "fp8", experts=True),
-    "fp8-blocks": Case("in blockwise FP8", Errors(0.5, 3), (EAGER,), "fp8-blocks", experts=True),
-    "nvfp4": Case("in NVFP4", Errors(0.1, 1), (EAGER,), "nvfp4", experts=True),
-    "int4": Case(
-        "in 4-bit GPTQ", Errors(0.1, 1), (EAGER,), "int4", True, same_kernels_everywhere=True
-    ),
+    "default": Case("in default mode", DENSE, same_kernels_everywhere=True),
+    "eager": Case("in eager mode", DENSE, EAGER, same_kernels_everywhere=True),
+    "fp8-cache": Case("with an fp8 cache", FP8_CACHE, (*EAGER, "--kv-cache-dtype=fp8")),
+    "moe": Case("with experts", EXPERTS, EAGER, experts=True),
+    "fp8": Case("in FP8", FP8_ACTIVATIONS, EAGER, "fp8", experts=True),
+    "fp8-blocks": Case("in blockwise FP8", FP8_ACTIVATIONS, EAGER, "fp8-blocks", experts=True),
+    "nvfp4": Case("in NVFP4", EXPERTS, EAGER, "nvfp4", experts=True),
+    "int4": Case("in 4 bits", EXPERTS, EAGER, "int4", experts=True, same_kernels_everywhere=True),
 }

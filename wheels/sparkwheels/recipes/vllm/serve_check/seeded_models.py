@@ -4,6 +4,7 @@ Each model is written twice: as vLLM is to load it, and dequantized, for transfo
 """
 
 import json
+import os
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,9 +16,10 @@ SEED = 0
 PROMPTS = 16
 VOCABULARY, HIDDEN, MLP, EXPERTS, EXPERT_MLP = 2048, 1024, 2048, 8, 512
 HEADS, KV_HEADS, HEAD_SIZE = 8, 2, 128  # The shape whose kernels even the smallest jit-cache has.
-LLAMA = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
+# Not Llama: vLLM serves that through transformers' own code, which would leave kernels untried.
+DENSE = {
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
     "torch_dtype": "bfloat16",
     "vocab_size": VOCABULARY,
     "hidden_size": HIDDEN,
@@ -32,7 +34,7 @@ LLAMA = {
     "tie_word_embeddings": False,
 }
 # Its first layer is dense, so one server runs both the linear kernels and the experts'.
-QWEN_MOE = LLAMA | {
+MOE = DENSE | {
     "architectures": ["Qwen3MoeForCausalLM"],
     "model_type": "qwen3_moe",
     "mlp_only_layers": [0],
@@ -65,7 +67,7 @@ def write(served: Path, reference: Path, *, experts: bool, weights: str) -> None
         parts, weight = (quantize if name.endswith("_proj") else _bf16)(weight)
         stored |= {f"{name}.{part}": tensor.contiguous() for part, tensor in parts.items()}
         plain[f"{name}.weight"] = weight.contiguous()
-    config = QWEN_MOE if experts else LLAMA
+    config = MOE if experts else DENSE
     quantization = {"quantization_config": settings} if settings else {}
     for folder, tensors, more in ((served, stored, quantization), (reference, plain, {})):
         folder.mkdir()
@@ -81,6 +83,7 @@ def prompts() -> list[list[int]]:
 
 def score(reference: Path, completions: list[Completion]) -> list[list[float]]:
     """Return the logprob that transformers gives each generated token, in fp32 on the CPU."""
+    os.environ["USE_HUB_KERNELS"] = "0"  # The reference is plain torch, and needs no network.
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -103,8 +106,8 @@ def _seeded_weights(experts: bool) -> Iterator[tuple[str, Tensor]]:
     def linear(outputs: int, inputs: int, gain: float = 1) -> Tensor:
         return torch.randn(outputs, inputs) * gain / inputs**0.5
 
-    def norm(size: int, gain: float = 1) -> Tensor:
-        return gain * (0.75 + torch.rand(size) / 2)
+    def norm(size: int) -> Tensor:
+        return 0.75 + torch.rand(size) / 2
 
     def mlp(name: str, size: int, gain: float) -> Iterator[tuple[str, Tensor]]:
         yield f"{name}.gate_proj", linear(size, HIDDEN)
@@ -119,9 +122,8 @@ def _seeded_weights(experts: bool) -> Iterator[tuple[str, Tensor]]:
         yield f"{layer}.self_attn.v_proj", linear(KV_HEADS * HEAD_SIZE, HIDDEN)
         yield f"{layer}.self_attn.o_proj", linear(HIDDEN, HEADS * HEAD_SIZE, gain=4)
         yield f"{layer}.post_attention_layernorm", norm(HIDDEN)
-        if experts:
-            yield f"{layer}.self_attn.q_norm", norm(HEAD_SIZE)
-            yield f"{layer}.self_attn.k_norm", norm(HEAD_SIZE)
+        yield f"{layer}.self_attn.q_norm", norm(HEAD_SIZE)
+        yield f"{layer}.self_attn.k_norm", norm(HEAD_SIZE)
         if experts and ROUTER.startswith(layer):
             # A sharp router gives its last choice little weight, so a near tie there is harmless.
             yield ROUTER, linear(EXPERTS, HIDDEN, gain=2)
@@ -209,5 +211,5 @@ FORMATS: dict[str, tuple[Callable[[Tensor], Quantized], dict[str, Any]]] = {
     "fp8": (_fp8, _MODELOPT | {"quant_algo": "FP8"}),
     "fp8-blocks": (_fp8_blocks, _BLOCKS | {"ignored_layers": UNQUANTIZED}),
     "nvfp4": (_nvfp4, _MODELOPT | {"quant_algo": "NVFP4", "group_size": 16}),
-    "int4": (_int4, _GPTQ),
+    "int4": (_int4, _GPTQ | {"modules_in_block_to_quantize": ["_proj"]}),
 }

@@ -31,7 +31,7 @@ class ServerFailed(Exception):
     """The server ended, or refused a request."""
 
 
-class Api:
+class LoopbackApi:
     def __init__(self, port: int, deadline: float) -> None:
         self._url, self._deadline = f"http://127.0.0.1:{port}/v1", deadline
 
@@ -71,9 +71,10 @@ class Api:
 
 
 @contextmanager
-def running_server(words: list[str], seconds: float, *, may_compile: bool) -> Iterator[Api]:
-    """Start a server, and yield its API once it answers. Without `may_compile`, a server that
-    needs a FlashInfer module which is not in the jit-cache skips the check.
+def running_server(words: list[str], seconds: float, *, may_compile: bool) -> Iterator[LoopbackApi]:
+    """Start a server, and yield its API once it answers.
+
+    Without `may_compile`, the check is skipped if the server needs a module that is not cached.
     """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -92,7 +93,7 @@ def running_server(words: list[str], seconds: float, *, may_compile: bool) -> It
     log: list[str] = []
     reader = threading.Thread(target=_copy_output, args=(process, log), daemon=True)
     reader.start()
-    api = Api(port, time.monotonic() + 0.9 * seconds)
+    api = LoopbackApi(port, time.monotonic() + 0.9 * seconds)
     try:
         api.wait_for(process)
         yield api
