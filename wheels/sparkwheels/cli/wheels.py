@@ -68,6 +68,11 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         if not component and (source or name == "wheels.build"):
             raise BadInput("which component?", "Name it with --component.")
         component = component and project.component(component)
+        if component and not source and name == "wheels.all":
+            raise BadInput(
+                "wheels.all takes --component only with --git, --ref, --path or --sdist",
+                "To build one component, run wheels.build.",
+            )
         if detach:
             return detached(name, project.name)
         project = _with_source(project, component, source, locked)
@@ -151,6 +156,8 @@ def plan(
     source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
     if source and not component:
         raise BadInput("which component?", "Name it with --component.")
+    if component and not source:
+        raise BadInput("wheels.plan takes --component only with --git, --ref, --path or --sdist")
     project = _with_source(project, component and project.component(component), source, locked)
     found = forecast.forecast(project, budget, locked)
     return Outcome(view.as_data(found), view.as_text(found))

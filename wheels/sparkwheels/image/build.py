@@ -13,7 +13,7 @@ from sparkwheels.core.release import Release
 from sparkwheels.engines import base_image, container, layers
 from sparkwheels.engines.commands import EngineClient
 from sparkwheels.image import bytecode, layer_plans, naming
-from sparkwheels.image.tags import move_tag
+from sparkwheels.image.tags import retag
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
 from sparkwheels.profile import Profile
@@ -22,7 +22,7 @@ from sparkwheels.publish.smoke.checks import CheckOutcome, Scope
 from sparkwheels.publish.smoke.install import grant_access, hashed
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.sources import Vault
-from sparkwheels.util import files, process
+from sparkwheels.util import files
 from sparkwheels.util.errors import Failure
 
 SYSTEM_PACKAGES = ("ca-certificates", "python3")
@@ -69,7 +69,7 @@ def build(
         seconds = time.monotonic() - start
     names = tuple(dict.fromkeys([own_tag, *tags]))
     for name in names:
-        move_tag(lambda *words: process.run([program, *words]), image, name, "this machine")
+        retag(engine_client, image, name, "this machine")
     return BuiltImage(program, names, made["Size"], outcomes, seconds)
 
 
