@@ -7,20 +7,23 @@ from sparkwheels.deploy.network import find_links
 from sparkwheels.engines.commands import EngineClient
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.running.containers import plan_run
+from sparkwheels.serving.running.foreground import plan_run, run_command
 from sparkwheels.util.errors import BadInput, Failure
 
 LIMIT = "--gpu-memory-utilization 0.8"
+CLOSED = f"{LIMIT} --host 127.0.0.1"
 SERVE = ("vllm", "serve", "org/model")
 
 
 @pytest.fixture
-def plan(monkeypatch):
-    def plan(*nodes, command=SERVE, listed={}, **options):  # noqa: B006
+def plan(monkeypatch, home):
+    def plan(*nodes, command=SERVE, listed={}, expose=False, **options):  # noqa: B006
         by_host = {node.host: node for node in nodes}
         monkeypatch.setattr(launch, "inspect_node", lambda host, *_: by_host[host])
         hosts = HostList(tuple(by_host), **listed)
-        return plan_run("vllm-node", command, launch.parse_options(hosts, **options))
+        options = launch.parse_options(hosts, **options)
+        server = run_command(home, command, options, expose=expose, no_key=False)
+        return plan_run("vllm-node", server or command, options)
 
     return plan
 
@@ -41,17 +44,26 @@ def test_two_sparks_get_their_gpus_and_both_halves_of_the_fast_port(plan):
         "--env=GLOO_SOCKET_IFNAME=enp1s0f1np1",
         "--env=NCCL_IB_HCA==rocep1s0f1,roceP2p1s0f1",
     } <= set(worker.argv)
-    shared = f"vllm serve org/model {LIMIT} --tensor-parallel-size 2 --nnodes 2 --node-rank"
+    shared = f"vllm serve org/model {CLOSED} --tensor-parallel-size 2 --nnodes 2 --node-rank"
     assert inside(head) == f"{shared} 0 --master-addr 192.0.2.1"
     assert inside(worker) == f"{shared} 1 --master-addr 192.0.2.1 --headless"
 
 
 def test_one_node_runs_the_command_with_a_memory_limit(plan, capsys):
     (only,) = plan(spark())
-    assert inside(only) == f"vllm serve org/model {LIMIT}"
+    assert inside(only) == f"vllm serve org/model {CLOSED}"
     assert f"added {LIMIT}" in capsys.readouterr().err
     assert "--gpus=all" in only.argv
-    assert not any("NCCL" in word or "infiniband" in word for word in only.argv)
+    assert not any("NCCL_IB" in word or "infiniband" in word for word in only.argv)
+    assert {"--env=VLLM_HOST_IP=127.0.0.1", "--env=GLOO_SOCKET_IFNAME=lo"} <= set(only.argv)
+    assert any(word.startswith("--log-opt=max-size=") for word in only.argv)
+
+
+def test_an_open_server_gets_a_key_and_no_secret_shows(plan):
+    (only,) = plan(spark(), expose=True, env=["ALL_PROXY=socks5://me:hush@proxy", "A_TOKEN=hush"])
+    key = only.spec.client_env["VLLM_API_KEY"]
+    assert "--host 0.0.0.0 --middleware" in inside(only)
+    assert key not in str(only.argv) and "hush" not in str(only.argv)
 
 
 def test_rootless_podman_gets_flags_that_it_can_honour(plan):
@@ -89,6 +101,7 @@ def test_the_users_variables_win_and_values_by_name_stay_off_the_command_line(pl
     ("options", "cause"),
     [
         ({"command": ()}, "no command"),
+        ({"command": ("bash",), "expose": True}, "only for `vllm serve`"),
         ({"command": (*SERVE, "--node_rank=1")}, "--node-rank is set for each node"),
         ({"command": (*SERVE, "--distributed-executor-backend", "ray")}, "can only be mp"),
         ({"env": ("NO SUCH=1",)}, "not a variable's name"),

@@ -5,7 +5,7 @@ import pytest
 from deploy.described import GB, spark
 from sparkwheels.deploy.containers.detached import ContainerState
 from sparkwheels.deploy.hosts.host import LOCALHOST
-from sparkwheels.serving.running import clashes
+from sparkwheels.serving.running import clashes, precompile
 from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util.errors import Failure
 
@@ -18,34 +18,33 @@ OTTER = ContainerState(
 
 @pytest.fixture
 def start(monkeypatch):
-    def start(name, flags, running=(OTTER,), **changes):
+    def start(flags, running=(OTTER,), **changes):
         monkeypatch.setattr(clashes, "list_containers", lambda *_: running)
-        claim = clashes.Claim(name, ("--port=21001", *flags.split()))
+        claim = clashes.Claim(("--port=21001", *flags.split()))
         return clashes.refuse_clashes(claim, [spark(host=LOCALHOST, **changes)])
 
     return start
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "cause"),
+    ("flags", "cause"),
     [
-        ("otter", "--gpu-memory-utilization 0.1", "running already"),
-        ("seal", "--gpu-memory-utilization 0.1 --port 21000", "taken by the server otter"),
-        ("seal", "--gpu-memory-utilization 0.5", r"needs 65\.0 GB.* 54\.6 GB is left: otter has"),
-        ("seal", "--gpu-memory-utilization-gb 60", r"needs 64\.4 GB"),
-        ("seal", "--device_memory_utilization=0.6", r"needs 78\.0 GB"),
+        ("--gpu-memory-utilization 0.1 --port 21000", "taken by the server otter"),
+        ("--gpu-memory-utilization 0.5", r"needs 65\.0 GB.* 54\.6 GB is left: otter has"),
+        ("--gpu-memory-utilization-gb 60", r"needs 64\.4 GB"),
+        ("--device_memory_utilization=0.6", r"needs 78\.0 GB"),
     ],
 )
-def test_a_clash_with_another_server(start, name, flags, cause):
+def test_a_clash_with_another_server(start, flags, cause):
     with pytest.raises(Failure, match=cause):
-        start(name, flags)
+        start(flags)
 
 
 def test_the_share_that_the_hint_offers_fits(start):
     with pytest.raises(Failure) as caught:
-        start("seal", "--gpu-memory-utilization 0.5")
-    assert caught.value.hint.endswith("gpu_memory_utilization=0.42")
-    assert start("seal", "--gpu-memory-utilization 0.42") is None
+        start("--gpu-memory-utilization 0.5")
+    assert caught.value.hint.endswith("--gpu-memory-utilization 0.42")
+    assert start("--gpu-memory-utilization 0.42") is None
 
 
 def test_what_other_programs_hold_counts_too(start):
@@ -54,4 +53,11 @@ def test_what_other_programs_hold_counts_too(start):
     with socket.create_server(("127.0.0.1", 0)) as other:
         flags = f"--gpu-memory-utilization 0.8 --port {other.getsockname()[1]}"
         with pytest.raises(Failure, match=r"another program\n.*ollama \(process 7\) has 60"):
-            start("seal", flags, running=(), memory=memory)
+            start(flags, running=(), memory=memory)
+
+
+@pytest.mark.parametrize(("share", "jobs"), [("0.8", 1), ("0.6", 3), ("0.1", 4)])
+def test_only_the_compilers_that_fit_may_run_beside_the_weights(monkeypatch, share, jobs):
+    monkeypatch.setattr(clashes, "list_containers", lambda *_: [])
+    claim = clashes.Claim(("--gpu-memory-utilization", share))
+    assert precompile.jobs_beside(claim, spark()) == jobs

@@ -7,16 +7,19 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from deploy.rig import shell_layer, tar_of, unique, wait_until
+from deploy.rig import program, shell_layer, tar_of, unique, wait_until
 from index.index_support import UPSTREAM, client_of, make_wheel, publish
 from serving.hub import MODEL, WEIGHTS, open_hub
 from sparkwheels.image import naming
 from sparkwheels.index import daemon
+from sparkwheels.serving.running.servers import API_CLIENT
+from sparkwheels.util.script_call import ScriptCall, loader
 from support import need, sparkwheels
 
 pytestmark = pytest.mark.slow
@@ -44,7 +47,9 @@ def python_layer():
     files = {str(path).lstrip("/"): path.read_bytes() for path in paths if path.exists()}
     stand_in = Path(__file__).with_name("stand_in_vllm.py").read_bytes()
     links = {f"bin/{path.name}": str(path) for path in programs}
-    return tar_of({**files, **links, "bin/vllm": stand_in, "bin/cp": "busybox"})
+    return tar_of(
+        {**files, **links, "bin/vllm": stand_in, "bin/cp": "busybox", "bin/env": "busybox"}
+    )
 
 
 class Owner:
@@ -89,10 +94,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def ask_from(pid, url, key=""):
+    """Return the status of a GET, sent from the network namespace of that process."""
+    call = ScriptCall(API_CLIENT, "request", {"url": url, "key": key, "seconds": 30})
+    return call.run(["nsenter", "--net", "--target", str(pid), *loader(sys.executable)])[0]
+
+
 def test_two_nodes_from_start_to_a_killed_node_and_stop(rig, owner):
     hosts = rig.pair()
     head, worker = map(rig.store, hosts)
-    done = owner.serve("otter", "--hosts", ",".join(hosts), "--", "--api-key", "hush")
+    done = owner.serve("otter", "--hosts", ",".join(hosts), "--expose")
     assert done.returncode == 0, done.stderr
     assert f"{MODEL} is serving at http://podman-left:8000/v1" in done.stdout
     assert owner.servers()["otter"]["state"] == "serving"
@@ -101,6 +112,17 @@ def test_two_nodes_from_start_to_a_killed_node_and_stop(rig, owner):
         f"podman-right | loaded {len(WEIGHTS)} bytes\npodman-right | template from the mod" in log
     )
     assert "podman-left  | joined by 192.0.2.2" in log and "generated a token" in log
+
+    key = owner.run("models.key", "otter").stdout.strip()
+    asked = [("/invocations", ""), ("/invocations", key), ("/health", "")]
+    neighbour = rig.cabled_namespaces[1]
+    answers = [ask_from(neighbour, f"http://192.0.2.1:8000{route}", key) for route, key in asked]
+    assert answers == [401, 200, 200]
+    [container] = json.loads(head("inspect", "sparkwheels-otter-0"))
+    [call] = (text for text in container["Config"]["Env"] if text.startswith("SPARKWHEELS_CALL="))
+    token = json.loads(call.partition("=")[2])[2]["token"]
+    public = f"{done.stdout} {done.stderr} {log} {container['Config']['CreateCommand']}"
+    assert key not in public and token not in public
 
     worker("kill", "sparkwheels-otter-1")
     wait_until(lambda: not head("ps", "--quiet"), "the head to stop")
@@ -141,7 +163,7 @@ def test_after_a_rollback_the_next_start_uses_the_promoted_release(owner, home, 
     words = ["models.serve", MODEL, "--no-check", "--set", f"port={free_port()}", "--json"]
     assert "add --profile quick" in owner.run(*words).stderr
     started = json.loads(owner.run(*words, "--profile", "quick").stdout)
-    assert owner.run("models.stop", "otter").returncode == 0
+    assert owner.run("models.stop", "otter").returncode == 0, started
     assert started["image"] == naming.tag("quick", good.id)
     planned = owner.run("image.run", "--profile", "quick", "--print", "--", "true").stdout
     assert planned.split()[-2:] == [naming.tag("quick", good.id), "true"]
@@ -156,14 +178,39 @@ def test_a_failed_start_is_explained_from_the_workers_log(rig, owner):
     owner.run("models.stop", "all")
 
 
-def test_a_directory_is_served_here_until_it_stalls(owner):
+def test_a_directory_is_served_here_until_it_stalls_which_a_compile_does_not(owner):
     owner.write("tiny/config.json", "{}")
     owner.write("elsewhere", "1234")
     (owner.root / "tiny/model.safetensors").symlink_to(owner.root / "elsewhere")
-    done = owner.serve("tiny", "--set", f"port={free_port()}", "--timeout", "2", "--", "--hang")
+    words = ["--timeout", "1", "--", "--port", free_port(), "--compiles", "4", "--hang"]
+    done = owner.serve("tiny", *words)
     assert done.returncode == 1
-    assert "loaded 4 bytes" in done.stderr and "tiny stalled" in done.stderr
+    assert re.search(r"(?s)loaded 4 bytes.*runs nvcc\n.*compiled\n.*tiny stalled", done.stderr)
     assert owner.run("models.stop", "tiny").returncode == 0
+
+
+def test_a_server_gets_its_own_model_and_leaves_no_room_for_a_second(owner):
+    owner.write("cache/token", "hush")
+    owner.write("cache/hub/models--acme--private/refs/main", "")
+    owner.env |= {"HF_HOME": str(owner.root / "cache"), "HF_TOKEN": "hush"}
+    port = free_port()
+    done = owner.serve(MODEL, "--", "--port", port, "--snoop")
+    assert done.returncode == 0, done.stderr
+    assert "sees models--acme--otter\nhas HF_HOME HF_HUB_OFFLINE\nonly reads\n" in done.stderr
+    assert f"listening on 127.0.0.1 {port}" in done.stderr
+
+    second = owner.run("image.run", "--tag", owner.tag, "--", "vllm", "serve", MODEL, "--port", 1)
+    assert re.search(r"error: it needs .* is left: otter has", second.stderr)
+    assert owner.run("models.stop", MODEL).returncode == 0
+
+
+def test_without_a_gpu_a_real_vllm_is_refused_before_any_download(owner, tmp_path):
+    pins = {naming.PINS_LABEL: "flashinfer-python==1 vllm==1"}
+    owner.store.add([tag := unique("real")], [shell_layer()], pins)
+    owner.env |= program(tmp_path / "bin", "nvidia-smi", "true") | {"HF_HOME": str(tmp_path / "hf")}
+    done = owner.run("models.serve", MODEL, "--tag", tag, "--", "--port", free_port())
+    assert "error: localhost: vLLM needs an NVIDIA GPU" in done.stderr
+    assert not (tmp_path / "hf").exists()
 
 
 def test_a_mod_that_fails_stops_the_launch(owner):

@@ -11,7 +11,7 @@ from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list
 from sparkwheels.cli.command import Outcome, command
 from sparkwheels.serving.running.flags import SET_HELP, ServeFlags
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput, raise_all
+from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
     from sparkwheels.profile.workspace import Workspace
@@ -47,37 +47,25 @@ def _serve_task(function: Callable[..., Outcome]) -> Task[Any]:
 @_serve_task
 def serve(model: str, remainder: tuple[str, ...] = (), **given: Any) -> Outcome:
     """Start a model, and leave it running. Words after `--` go to `vllm serve`."""
-    from sparkwheels.cli.views import models as views
-    from sparkwheels.deploy.containers.launch import parse_options
+    from sparkwheels.cli.views import servers as views
     from sparkwheels.deploy.hosts.images import choose_reference
-    from sparkwheels.serving.model_recipes.resolve import resolve_model
-    from sparkwheels.serving.running.start import ServeRequest
+    from sparkwheels.serving.running.request import make_request
 
     flags = ServeFlags(**given)
-    workspace, listed = _workspace(), host_list(flags.hosts)
-    _whole_number("--timeout", flags.timeout)
+    workspace = _workspace()
+    if not _whole_number("--timeout", flags.timeout):
+        raise BadInput("--timeout is 0", "Give 1 or more seconds.")
     if flags.tag:
         flags = replace(flags, tag=choose_reference(flags.profile, flags.release, flags.tag))
-    spec = resolve_model(
-        workspace,
-        model,
-        settings=flags.set,
-        flags=remainder,
-        mods=flags.mod,
-        nodes=len(listed.hosts),
-        profile=flags.profile,
-        image=flags.tag,
-    )
-    listed = replace(listed, hosts=listed.hosts[: spec.nodes])
-    options = parse_options(listed, flags.engine, flags.env, flags.volume, flags.interface)
-    for note in spec.notes:
+    request = make_request(workspace, model, remainder, host_list(flags.hosts), flags)
+    for note in request.spec.notes:
         console.warn(note)
     if flags.print:
-        return views.planned_commands(spec, options)
+        return views.planned_commands(request, request.command(workspace.home))
 
     from sparkwheels.workflows.models.serve_model import serve_model
 
-    return views.started(*serve_model(workspace.home, ServeRequest(spec, options, flags)))
+    return views.started(serve_model(workspace.home, request))
 
 
 @command(
@@ -100,8 +88,8 @@ def download(
     from sparkwheels.workflows.models.serve_model import download
 
     workspace, chosen = _workspace(), host_list(hosts).hosts
-    # A download needs no particular image, so no container is a reason to refuse.
-    spec = resolve_model(workspace, model, settings=set, flags=remainder, image="any")
+    # A download runs nothing, so neither a recipe's image nor its code is a reason to refuse.
+    spec = resolve_model(workspace, model, settings=set, flags=remainder, image="any", trust=True)
     return views.downloaded(download(workspace.home, spec, chosen, engine))
 
 
@@ -116,14 +104,27 @@ def list_recipes(update: bool = False) -> Outcome:
 
 
 @command("models.status")
-def status() -> Outcome:
+def show_status() -> Outcome:
     """Say of each server whether it serves, and if it has stopped, why."""
-    from sparkwheels.cli.views import models as views
+    from sparkwheels.cli.views import servers as views
     from sparkwheels.deploy.hosts.remote import do_each
-    from sparkwheels.serving.running.servers import list_servers, server_status
+    from sparkwheels.serving.running import servers
+    from sparkwheels.serving.running.status import server_status
 
-    servers = list_servers(_workspace().home)
-    return views.statuses(list(zip(servers, do_each(server_status, servers), strict=True)))
+    home = _workspace().home
+    listed, damaged = servers.list_servers(home), servers.damaged_records(home)
+    for failure in (servers.damaged(home, name) for name in damaged):
+        console.warn(f"{failure.message}\n{failure.hint}")
+    return views.statuses(list(zip(listed, do_each(server_status, listed), strict=True)), damaged)
+
+
+@command("models.key", name=f"{NAME_HELP} Or image.run, for its servers.")
+def key(name: str) -> Outcome:
+    """Print a server's API key."""
+    from sparkwheels.serving.running.keys import find_key
+
+    found = find_key(_workspace().home, name)
+    return Outcome({"key": found}, [found])
 
 
 @command(
@@ -135,27 +136,26 @@ def status() -> Outcome:
 def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
     """Show a server's log from all of its nodes."""
     from sparkwheels.deploy.containers.detached import Container, following_logs
-    from sparkwheels.serving.running import servers
-    from sparkwheels.serving.running.readiness import labelled
+    from sparkwheels.serving.running import servers, status
 
     count = _whole_number("--lines", lines) or None
     server = servers.find_server(_workspace().home, name)
-    nodes = servers.node_statuses(server)
+    nodes = status.node_statuses(server)
     for node in nodes:
         if node.state in ("removed", "unreachable"):
             console.warn(node.detail)
     if follow:
 
         def show(container: Container, line: str) -> None:
-            print(labelled(server.containers, container.host.name, line), flush=True)
+            print(status.labelled(server, container.host.name, line), flush=True)
 
-        with following_logs(servers.existing_containers(server, nodes), count, show) as readers:
+        with following_logs(status.existing_containers(server, nodes), count, show) as readers:
             for reader in readers:
                 reader.join()
         return Outcome({"name": server.name}, [])
-    found = servers.read_logs(server, nodes, count)
+    found = status.read_logs(server, nodes, count)
     text = [
-        labelled(server.containers, host, line)
+        status.labelled(server, host, line)
         for host, log in found.items()
         for line in log.splitlines()
     ]
@@ -170,21 +170,7 @@ def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
 )
 def stop(name: str, force: bool = False) -> Outcome:
     """Stop a server on all of its nodes."""
-    from sparkwheels.serving.running import servers
+    from sparkwheels.serving.running.stop import stop_servers
 
-    home = _workspace().home
-    chosen = servers.list_servers(home) if name == "all" else [servers.find_server(home, name)]
-    failures = []
-    for server in chosen:
-        failed = servers.stop_server(server)
-        if force or not failed:
-            servers.forget_server(home, server)
-        failures += failed
-    for failure in failures:
-        failure.hint = "Run this again once the node is back, or add --force to forget it."
-        if force:
-            console.warn(failure.message)
-    if not force:
-        raise_all(failures)
-    names = [server.name for server in chosen]
+    names = stop_servers(_workspace().home, name, force=force)
     return Outcome({"stopped": names}, [f"Stopped {', '.join(names) or 'nothing: none runs'}."])

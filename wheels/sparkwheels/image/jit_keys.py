@@ -8,17 +8,24 @@ from sparkwheels.profile import Profile
 from sparkwheels.util.frozen import fingerprint
 
 LABEL = "sparkwheels.jit."  # And then a cache's name.
-# For each cache, the wheels of ours that compile what is in it.
-COMPILED_BY = {"flashinfer": "flashinfer-python", "kernels": "triton"}
+CACHES = ("flashinfer", "kernels", "vllm")
 # The beginnings of the names of the CUDA toolkit's packages, and of those that kernels link to.
 TOOLKIT = ("nvidia-", "cuda-", "torch", "apache-tvm-ffi", "triton", "flashinfer")
+KERNEL_LIBRARIES = ("b12x", "humming", "quack", "tilelang")
+# These hold compiled kernels only, and so have no part in a graph.
+PREBUILT = ("flashinfer-jit-cache", "flashinfer-cubin")
 
 
 def labels(profile: Profile, release: Release) -> dict[str, str]:
-    pins = [[pin.name, pin.version] for pin in release.dependencies if pin.name.startswith(TOOLKIT)]
-    toolkit = [release.base, release.cpu, release.python, pins, profile.image.replace]
-    wheels = {wheel.name: wheel.key for wheel in release.wheels}
-    return {
-        LABEL + cache: fingerprint([toolkit, wheels.get(wheel)])[:12]
-        for cache, wheel in COMPILED_BY.items()
+    def pins(*beginnings: str) -> list[list[str]]:
+        return [[p.name, p.version] for p in release.dependencies if p.name.startswith(beginnings)]
+
+    toolkit = [release.base, release.cpu, release.python, pins(*TOOLKIT), profile.image.replace]
+    wheels = {wheel.name: wheel.key for wheel in release.wheels if wheel.name not in PREBUILT}
+    inputs = {
+        "flashinfer": [toolkit, wheels.get("flashinfer-python")],
+        "kernels": [toolkit, wheels.get("triton"), pins(*KERNEL_LIBRARIES)],
+        # A graph is traced through the Python of any package.
+        "vllm": [toolkit, wheels, [[pin.name, pin.version] for pin in release.dependencies]],
     }
+    return {LABEL + cache: fingerprint(inputs[cache])[:12] for cache in CACHES}

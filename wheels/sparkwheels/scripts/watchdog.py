@@ -24,8 +24,10 @@ GREETING_SECONDS = 5
 KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 5}
 
 
-def run_in_container(rank: int, nodes: int, address: str, port: int, token: str) -> None:
-    """Meet the other nodes, and then run the command in this process's arguments.
+def run_in_container(
+    rank: int, nodes: int, address: str, port: int, token: str, env: dict[str, str]
+) -> None:
+    """Meet the other nodes, and then run the command in this process's arguments, with `env`.
 
     This is the container's first process, so it works with no terminal open, and after a reboot.
     """
@@ -33,7 +35,7 @@ def run_in_container(rank: int, nodes: int, address: str, port: int, token: str)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     _say(f"waiting for all {nodes} nodes to meet at {address}, port {port}")
     peers = [_join_head(head, token, rank)] if rank else _gather_workers(head, token, nodes - 1)
-    child = subprocess.Popen(sys.argv[1:])
+    child = subprocess.Popen(sys.argv[1:], env={**os.environ, **env})
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
 
     def stop() -> None:

@@ -1,10 +1,8 @@
 """Read and change the flags of a `vllm serve` command, as vLLM's own parser would see them."""
 
-import json
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 from sparkwheels.util.errors import BadInput
@@ -46,7 +44,8 @@ _ALIASES = {
 _LONG_FLAGS = (
     *(*SIZES, *BACKENDS, MEMORY_SHARE, *PER_NODE, HEAD_ONLY, CONFIG_FILE),
     *("--host", "--port", "--api-key", "--grpc", "--grpc-port", "--data-parallel-address"),
-    *("--kv-events-config", "--ec-events-config", "--otlp-traces-endpoint"),
+    *("--headless-client-handshake-address", "--kv-transfer-config", "--ec-transfer-config"),
+    *("--ssl-certfile", "--kv-events-config", "--ec-events-config", "--otlp-traces-endpoint"),
     *("--model", "--revision", "--code-revision", "--tokenizer", "--tokenizer-revision"),
     *("--hf-config-path", "--generation-config", "--speculative-config", "--spec-model"),
     *("--lora-modules", "--default-mm-loras", "--load-format", "--download-dir", "--hf-token"),
@@ -128,27 +127,16 @@ def gpus_needed(words: Sequence[str]) -> int:
     return math.prod(whole_number(words, name, 1) for name in SIZES)
 
 
-def draft_model(words: Sequence[str]) -> tuple[str | None, str | None]:
-    """Return the model that speculative decoding drafts with, and its revision."""
-    config = {}
-    with suppress(ValueError, TypeError):  # vLLM says best what is wrong with its own JSON.
-        config = dict(json.loads(value_of(words, "--speculative-config") or "{}"))
-    model = value_of(words, "--speculative-config.model") or config.get("model")
-    revision = value_of(words, "--speculative-config.revision") or config.get("revision")
-    return model, revision
-
-
 def limit_memory(words: Sequence[str]) -> tuple[list[str], str | None]:
     """Add a memory limit if the words set none. Return them, and what to tell the user.
 
     By default vLLM takes all of the GPU's memory, which on a Spark is also all of the system's.
     A fixed size for the KV cache is not enough: vLLM then starts only if 92% of memory is free.
     """
-    if has_flag(words, MEMORY_SHARE, MEMORY_GIB):
+    # A flag of ours would override a --config file's. config_file.py sees to that case.
+    if has_flag(words, MEMORY_SHARE, MEMORY_GIB, CONFIG_FILE):
         return list(words), None
     danger = "without a limit vLLM takes all memory, which can freeze a Spark"
-    if has_flag(words, CONFIG_FILE):  # A flag of ours would override the file's.
-        return list(words), f"make sure that the {CONFIG_FILE} file sets a memory limit: {danger}"
     limit = [MEMORY_SHARE, str(SAFE_MEMORY_SHARE)]
     return [*words, *limit], f"added {' '.join(limit)}: {danger}"
 

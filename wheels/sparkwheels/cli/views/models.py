@@ -1,67 +1,18 @@
-"""The tables and JSON of the tasks that download and serve models."""
+"""The tables and JSON of the tasks that list and download models."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from sparkwheels.cli import hints
 from sparkwheels.cli.command import Outcome
-from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipes.resolve import ModelSpec, read_recipe, resolve_model
+from sparkwheels.serving.model_recipes.origin import read_recipe
+from sparkwheels.serving.model_recipes.resolve import resolve_model
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
-from sparkwheels.util.process import quote
 
 if TYPE_CHECKING:
-    from sparkwheels.deploy.containers.launch import LaunchOptions
     from sparkwheels.profile.workspace import Workspace
     from sparkwheels.serving.downloads.distribute import Distributed
     from sparkwheels.serving.model_recipes.recipe_collections import Collection
-    from sparkwheels.serving.running.servers import Server, ServerStatus
-
-
-def planned_commands(spec: ModelSpec, options: "LaunchOptions") -> Outcome:
-    """Show each node's command. No node is asked, so the head's name stands for its address."""
-    for mod in spec.mods:
-        if not mod.folder:
-            console.warn(f"the mod {mod.name} was not found, and is needed to start")
-    env = {**spec.env, **options.env}
-    assignments = [f"{name}={quote([value])}" for name, value in env.items()]
-    head = options.hosts[0].address
-    nodes, text = [], []
-    for rank, host in enumerate(options.hosts):
-        argv = vllm_flags.for_node(spec.command, rank, spec.nodes, spec.nodes, head)
-        nodes.append({"host": host.name, "argv": argv, "env": env})
-        text += [f"# on {host}", " ".join([*assignments, quote(argv)])]
-    data = {
-        "name": spec.name,
-        "model": spec.model,
-        "profile": spec.profile,
-        "mods": [asdict(mod) for mod in spec.mods],
-        "notes": spec.notes,
-        "nodes": nodes,
-    }
-    return Outcome(data, [*text])
-
-
-def _identify(server: "Server") -> dict[str, object]:
-    return server.model_dump(include={"name", "model", "url", "image", "release", "restarts"})
-
-
-def started(server: "Server", served_name: str) -> Outcome:
-    hosts = [container.host.name for container in server.containers]
-    question = {"model": served_name, "messages": [{"role": "user", "content": "Hello!"}]}
-    curl = ["curl", f"{server.url}/chat/completions", "--json", json.dumps(question)]
-    stop = hints.with_user_flags(f"sparkwheels models.stop {server.name}")
-    return Outcome(
-        _identify(server) | {"served_name": served_name, "hosts": hosts},
-        [
-            f"{served_name} is serving at {server.url}, on {', '.join(hosts)}.",
-            f"Try it:   {quote(curl)}",
-            f"Stop it:  {stop}",
-        ],
-    )
 
 
 def downloaded(models: "Sequence[Distributed]") -> Outcome:
@@ -69,8 +20,9 @@ def downloaded(models: "Sequence[Distributed]") -> Outcome:
     for model in models:
         hosts = [{"host": host, "bytes_sent": count} for host, count in model.sent.items()]
         sizes = {"size": model.size, "bytes_downloaded": model.downloaded}
-        data.append({"model": model.model, **sizes, "hosts": hosts})
-        text.append(f"{model.model} is complete and verified: {console.size(model.size)}")
+        revision = {"commit": model.commit, "edited": model.edited}
+        data.append({"model": model.model, **revision, **sizes, "hosts": hosts})
+        text.append(f"{model.model} is {model.state}: {console.size(model.size)}")
         text.append(f"  downloaded now: {console.size(model.downloaded)}")
         text += [f"  sent to {host}: {console.size(count)}" for host, count in model.sent.items()]
     return Outcome({"models": data}, [*text])
@@ -99,24 +51,3 @@ def recipe_list(workspace: "Workspace", collections: "Sequence[Collection]") -> 
         {"recipes": recipes, "collections": sources},
         [console.table(("recipe", "collection", "nodes", "description"), rows)],
     )
-
-
-def statuses(pairs: "Sequence[tuple[Server, ServerStatus]]") -> Outcome:
-    data, rows, explanations = [], [], []
-    for server, status in pairs:
-        nodes = [asdict(node) for node in status.nodes]
-        finding = status.finding.model_dump() if status.finding else None
-        state = {"state": status.state, "reason": status.reason, "finding": finding}
-        data.append(_identify(server) | state | {"nodes": nodes})
-        hosts = ", ".join(node.host for node in status.nodes)
-        rows.append((server.name, status.state, server.url, hosts, server.release))
-        if restarts := max(node.restarts for node in status.nodes):
-            explanations.append(f"\n{server.name} has restarted {restarts} time(s)")
-        if status.reason:
-            explanations.append(f"\n{server.name}: {status.reason}")
-        if status.finding:
-            explanations.append(status.finding.describe())
-    if not pairs:
-        return Outcome({"servers": []}, ["No server was started from this machine."])
-    table = console.table(("server", "state", "address", "nodes", "release"), rows)
-    return Outcome({"servers": data}, [table, *explanations])

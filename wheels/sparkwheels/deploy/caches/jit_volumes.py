@@ -6,46 +6,58 @@ from contextlib import suppress
 from sparkwheels.deploy.hosts.images import StoredImage
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.engines.commands import ContainerSpec, EngineClient, Mount
-from sparkwheels.image import jit_keys, naming
+from sparkwheels.image import jit_keys, mods, naming
 from sparkwheels.util import process
 
 PREFIX = "sparkwheels-jit-"
 ROOT = "/var/cache/sparkwheels"
 BUILD_LOG = "built.jsonl"  # In FlashInfer's volume: a line for each module that was compiled.
+BUILD_LOG_LINES = 10_000  # Every start adds its modules again, so the last lines have them all.
 VARIABLES = {
     "VLLM_CACHE_ROOT": f"{ROOT}/vllm",  # Graphs that were traced from vLLM's Python.
     "FLASHINFER_WORKSPACE_BASE": f"{ROOT}/flashinfer",
     "FLASHINFER_JIT_BUILD_LOG": f"{ROOT}/flashinfer/{BUILD_LOG}",
+    "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": f"{ROOT}/flashinfer/autotune",
     # Each of these files a kernel under a hash of its source.
     "TRITON_CACHE_DIR": f"{ROOT}/kernels/triton",
     "TORCHINDUCTOR_CACHE_DIR": f"{ROOT}/kernels/inductor",
     "DG_JIT_CACHE_DIR": f"{ROOT}/kernels/deep-gemm",
     "CUTE_DSL_CACHE_DIR": f"{ROOT}/kernels/cute-dsl",
     "TILELANG_CACHE_DIR": f"{ROOT}/kernels/tilelang",
+    "B12X_COMPILE_CACHE_DIR": f"{ROOT}/kernels/b12x",
+    "HUMMING_CACHE_DIR": f"{ROOT}/kernels/humming",
+    "QUACK_CACHE_DIR": f"{ROOT}/kernels/quack",
+    "TVM_FFI_CACHE_DIR": f"{ROOT}/kernels/tvm-ffi",
     "CUDA_CACHE_PATH": f"{ROOT}/kernels/driver",
+    "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The most that the driver allows.
 }
 
 
 def volumes(image: StoredImage) -> dict[str, str]:
     """Return the volumes for a container of this image, by the path at which each is mounted."""
-    # A mod may edit any source, so an image with mods shares no cache with the one below it.
-    suffix = f"-{image.content[:12]}" if naming.MODS_LABEL in image.labels else ""
-    release = _label(image, naming.RELEASE_LABEL) or image.content[:12]
-    mounts = {ROOT: f"{PREFIX}{release}{suffix}"}
-    for cache in jit_keys.COMPILED_BY:
+    content = image.content[:12]
+    # A mod may edit any source, so an image with mods shares caches only with the same mods.
+    has_mods = naming.MODS_LABEL in image.labels
+    suffix = f"-{_label(image, mods.KEY_LABEL)[:12] or content}" if has_mods else ""
+    found = {ROOT: f"{PREFIX}{_label(image, naming.RELEASE_LABEL) or content}{suffix}"}
+    for cache in jit_keys.CACHES:
         if key := _label(image, jit_keys.LABEL + cache):
-            mounts[f"{ROOT}/{cache}"] = f"{PREFIX}{cache}-{key}{suffix}"
-    return mounts
+            found[f"{ROOT}/{cache}"] = f"{PREFIX}{cache}-{key}{suffix}"
+    return found
+
+
+def mounts(image: StoredImage) -> list[Mount]:
+    return [Mount(name, inside, "rw") for inside, name in volumes(image).items()]
 
 
 def read_build_logs(node: Node, image: StoredImage) -> str:
     """Return the records of the FlashInfer modules that this image has compiled on a node."""
-    mounts = volumes(image)
-    own = mounts.get(f"{ROOT}/flashinfer")
-    volume, log = (own, BUILD_LOG) if own else (mounts[ROOT], f"flashinfer/{BUILD_LOG}")
+    names = volumes(image)
+    own = names.get(f"{ROOT}/flashinfer")
+    volume, log = (own, BUILD_LOG) if own else (names[ROOT], f"flashinfer/{BUILD_LOG}")
     found = node.client.volumes(volume)  # With mods or without.
     logs = [Mount(name, f"/logs/{number}") for number, name in enumerate(found)]
-    script = f"cat /logs/*/{log} 2>/dev/null; true"
+    script = f"tail -qn {BUILD_LOG_LINES} /logs/*/{log} 2>/dev/null; true"
     return node.client.run(ContainerSpec(image.id, ["sh", "-c", script], mounts=logs))
 
 

@@ -1,7 +1,9 @@
-"""Keep a node's model cache writable by its owner. Containers write to it as root."""
+"""Keep a node's model cache writable by its owner. `image.run` writes to it as root."""
 
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.engines.commands import ContainerSpec, Mount
+from sparkwheels.image.naming import LAYER_LABEL
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 
@@ -15,11 +17,17 @@ def return_to_owner(node: Node, image: str | None) -> None:
         return  # Under a rootless engine, a container's root is the user already.
     folders = [node.models.home, node.models.hub]
     try:
-        program = node.engine.program
-        error = remote.call(
-            node.host, remote.AGENT, "return_files", program=program, image=image, folders=folders
-        )
+        owners = remote.call(node.host, remote.AGENT, "rightful_owners", folders=folders)
+        for folder, owner in owners.items():
+            chown = ["find", "/cache", "-user", "0", "-exec", "chown", "-h", owner, "{}", "+"]
+            mounts = [Mount(folder, "/cache", "rw")]
+            spec = ContainerSpec(image or _any_image(node), chown, user="0", mounts=mounts)
+            node.client.run(spec)
     except Failure as failure:
-        error = failure.message
-    if error:
-        console.warn(f"{node.host}: some files in {node.models.home} still belong to root: {error}")
+        console.warn(f"{node.host}: files in {folders[0]} still belong to root: {failure.message}")
+
+
+def _any_image(node: Node) -> str:
+    for inspection in node.client.images(label=LAYER_LABEL):
+        return str(inspection["Id"])
+    raise Failure("there is no image yet with which to change that")

@@ -6,6 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
 
 from sparkwheels.deploy.containers.launch import ContainerPlan
 from sparkwheels.deploy.hosts import remote
@@ -14,6 +17,7 @@ from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import process
 from sparkwheels.util.errors import Failure, about
 from sparkwheels.util.frozen import Frozen
+from sparkwheels.util.script_call import VARIABLE, ScriptCall, loader
 
 STOP_SECONDS = 15
 
@@ -25,6 +29,7 @@ class ContainerState(Frozen):
     exit_status: int
     out_of_memory: bool
     restarts: int
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,13 @@ class Container:
         with about(self.host.name):
             self.client.remove(self.name)
 
+    def call(self, call: ScriptCall) -> Any:
+        """Carry out a call beside the container's own processes, and return its result."""
+        # Without this, the loader would repeat the call that the container was started with.
+        python = loader("env", "-u", VARIABLE, "python3", "-I")
+        command = self.host.command(self.client.exec_command(self.name, python))
+        return call.run(command, remote.ANSWER_SECONDS)
+
     def open_log(self, lines: int | None, *, follow: bool) -> "subprocess.Popen[str]":
         """Start to read the last `lines` of the log, or all of it."""
         return process.start(
@@ -64,7 +76,7 @@ class Container:
 
 
 def start(plan: ContainerPlan) -> None:
-    arguments = {"argv": plan.argv, "env": plan.spec.client_env, "directories": plan.directories}
+    arguments = {"argv": plan.argv, "env": plan.spec.client_env}
     if error := remote.call(plan.host, remote.AGENT, "start", None, **arguments):
         hint = "`sparkwheels doctor` checks the host."
         raise Failure(f"{plan.host} could not start the container: {error}", hint)
@@ -85,6 +97,7 @@ def list_containers(host: Host, program: str, label: str) -> list[ContainerState
             exit_status=found["State"]["ExitCode"],
             out_of_memory=found["State"]["OOMKilled"],
             restarts=found["RestartCount"],
+            env=dict(text.partition("=")[::2] for text in found["Config"]["Env"] or ()),
         )
         for found in inspections
     ]

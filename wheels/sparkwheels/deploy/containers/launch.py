@@ -14,11 +14,12 @@ from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.deploy.network import Link, find_links, ring_order
 from sparkwheels.engines.commands import ContainerSpec, Limits, Mount
-from sparkwheels.util import console
+from sparkwheels.util import console, urls
 from sparkwheels.util.errors import BadInput, Failure
 
 MODELS = "/root/.cache/huggingface"
 OPEN_FILES = 1 << 20  # Engines may start a container with 1,024, which large models exceed.
+LOG_BYTES = 64_000_000  # What the engine keeps of a container's output.
 SECRET_NAME = r"(?i).*(TOKEN|KEY|SECRET|PASSWORD)"
 # Exits with 0 if the first NCCL that it finds has the setting that a ring needs.
 NCCL_KNOWS_RINGS = (
@@ -65,12 +66,6 @@ class ContainerPlan:
     def host(self) -> Host:
         return self.node.host
 
-    @property
-    def directories(self) -> list[str]:
-        """The folders to make before the container starts, so that they belong to the user."""
-        cache = self.node.models
-        return [f"{cache.home}/modules", f"{cache.hub}/.locks"]
-
 
 def parse_options(
     host_list: HostList,
@@ -84,12 +79,17 @@ def parse_options(
     variables, secrets = _parse_variables(env)
     for name, value in host_list.env.items():
         if name not in variables and name not in secrets:
-            (secrets if re.fullmatch(SECRET_NAME, name) else variables)[name] = value
+            (secrets if is_secret(name, value) else variables)[name] = value
     mounts = tuple(parse_volume(volume, hosts) for volume in volumes)
     interfaces = tuple(interface.replace(",", " ").split())
     control = "" if interfaces else host_list.control_interface
     port = host_list.master_port
     return LaunchOptions(hosts, engine, interfaces, control, variables, secrets, mounts, port)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Say whether a variable must stay off command lines, and out of our output."""
+    return bool(re.fullmatch(SECRET_NAME, name)) or urls.has_password(value)
 
 
 def place(reference: str, options: LaunchOptions) -> list[Placement]:
@@ -123,23 +123,25 @@ def plan_container(
 ) -> ContainerPlan:
     """Add a node's devices, network and caches to a container, and then the user's options."""
     node, link = placement.node, placement.link
-    mounts = _model_mounts(node) | jit_volumes.volumes(placement.image)
-    variables = {"HF_HOME": MODELS, **jit_volumes.VARIABLES, **(link.variables() if link else {})}
+    caches = {"HF_HOME": MODELS, **jit_volumes.VARIABLES}
+    env = {**caches, **(link.variables() if link else {}), **spec.env, **options.env}
+    # Only the user's own variables may enter the environment of the engine's client.
+    hidden = {name: value for name, value in options.env.items() if is_secret(name, value)}
     rdma = link is not None and _has_rdma(node, link)
     open_files = node.open_files if 0 < node.open_files < OPEN_FILES else OPEN_FILES
     # A rootless engine cannot raise a limit: the user's own applies.
     lock_memory = rdma and not node.working_engine().rootless
-    own_mounts = [Mount(source, inside, "rw") for inside, source in mounts.items()]
     complete = replace(
         spec,
-        mounts=[*own_mounts, *spec.mounts, *options.volumes],
-        env={**variables, **spec.env, **options.env},
-        secrets={**options.secrets, **spec.secrets},
+        mounts=[*jit_volumes.mounts(placement.image), *spec.mounts, *options.volumes],
+        env=env,
+        secrets={**hidden, **options.secrets, **spec.secrets},
         network=True,
         host_ipc=True,
         gpu=_has_gpu(node),
         rdma=rdma,
         limits=Limits(open_files, node.processes, lock_memory),
+        log_bytes=LOG_BYTES,
     )
     return ContainerPlan(node, complete)
 
@@ -191,10 +193,11 @@ def parse_volume(text: str, hosts: Sequence[Host]) -> Mount:
     return Mount(source, inside, mode or "rw")
 
 
-def _model_mounts(node: Node) -> dict[str, str]:
-    mounts = {MODELS: node.models.home}
+def cache_mounts(node: Node) -> list[Mount]:
+    """Return the mounts that give a container a node's whole Hugging Face cache, writable."""
+    mounts = [Mount(node.models.home, MODELS, "rw")]
     if node.models.hub != f"{node.models.home}/hub":
-        mounts[f"{MODELS}/hub"] = node.models.hub
+        mounts.append(Mount(node.models.hub, f"{MODELS}/hub", "rw"))
     return mounts
 
 
@@ -210,4 +213,7 @@ def _has_rdma(node: Node, link: Link) -> bool:
     has_rdma = bool(link.rdma and node.rdma_devices)
     if not has_rdma:
         console.warn(f"{node.host} has no RDMA on {link.interface.name}, so NCCL will use TCP")
+    elif link.idle:
+        idle = f"half of the fast port of {node.host} is idle ({', '.join(link.idle)})"
+        console.warn(f"{idle}; `sparkwheels doctor --hosts` says how to use it")
     return has_rdma

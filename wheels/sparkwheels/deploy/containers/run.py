@@ -4,7 +4,7 @@ import os
 import queue
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TextIO
 
@@ -35,10 +35,14 @@ def run_attached(plan: ContainerPlan, output: TextIO) -> None:
         raise _failure(plan, client.returncode)
 
 
-def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service: bool) -> None:
+def run_together(
+    plans: Sequence[ContainerPlan],
+    on_line: Callable[[ContainerPlan, str], None],
+    *,
+    one_service: bool,
+) -> None:
     """Run a container on each node. If one fails, or if one of `one_service` ends, stop all."""
     ended: queue.SimpleQueue[tuple[ContainerPlan, int]] = queue.SimpleQueue()
-    width = max(len(plan.host.name) for plan in plans)
     started: list[tuple[ContainerPlan, subprocess.Popen[bytes], threading.Thread]] = []
 
     def follow(plan: ContainerPlan, client: subprocess.Popen[bytes]) -> None:
@@ -46,9 +50,7 @@ def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service:
         # Text mode ends lines at "\r" too, so progress bars show as they move.
         with open(client.stdout.fileno(), errors="replace", closefd=False) as lines:
             for line in lines:
-                with suppress(BrokenPipeError):
-                    output.write(f"{plan.host.name:{width}} | {line.rstrip()}\n")
-                    output.flush()
+                on_line(plan, line.rstrip())
         ended.put((plan, client.wait()))
 
     try:
@@ -80,7 +82,10 @@ def run_together(plans: Sequence[ContainerPlan], output: TextIO, *, one_service:
 
 
 def _make_directories(plan: ContainerPlan) -> None:
-    remote.call(plan.host, remote.AGENT, "make_directories", directories=plan.directories)
+    """Make the model cache's folders beforehand, or the engine would give them to root."""
+    cache = plan.node.models
+    directories = [f"{cache.home}/modules", f"{cache.hub}/.locks"]
+    remote.call(plan.host, remote.AGENT, "make_directories", directories=directories)
 
 
 def _ending_commands(plan: ContainerPlan) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""Refuse a server beforehand if its name, port or memory is taken on one of its nodes."""
+"""Refuse a server beforehand if its port or memory is taken on one of its nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,6 @@ PORTS_TRIED = 200
 class Claim:
     """What a new server will take."""
 
-    name: str
     flags: tuple[str, ...]
 
     @property
@@ -31,71 +30,80 @@ class Claim:
         return vllm_flags.whole_number(self.flags, "--port", vllm_flags.DEFAULT_PORT)
 
     def memory_on(self, node: Node) -> int:
-        """Return the bytes that its flags let it take, or 0 if only a --config file says."""
+        """Return the bytes that its flags let it take."""
         gibibytes = vllm_flags.value_of(self.flags, vllm_flags.MEMORY_GIB)
         share = vllm_flags.value_of(self.flags, vllm_flags.MEMORY_SHARE)
         try:
             if gibibytes:
                 return int(float(gibibytes) * (1 << 30))
-            return int(float(share or 0) * node.memory.total)
+            return int(float(share or "") * node.memory.total)
         except (ValueError, OverflowError):
             hint = f"Write it like {vllm_flags.MEMORY_SHARE} 0.7."
             raise BadInput(f"the memory limit {gibibytes or share!r} is no number", hint) from None
 
+    def labels(self, node: Node, *, is_head: bool) -> dict[str, str]:
+        """Return the labels that tell later servers of this claim. Only the head opens the port."""
+        ports = str(self.port) if is_head else ""
+        return {PORTS_LABEL: ports, MEMORY_LABEL: str(self.memory_on(node))}
 
-def running_servers(node: Node) -> list[ContainerState]:
-    states = list_containers(node.host, node.working_engine().program, SERVER_LABEL)
-    return [state for state in states if state.running]
+
+def running_servers(node: Node) -> dict[str, ContainerState]:
+    """Return the node's servers by name: those of `image.run` and of other users too."""
+    states = list_containers(node.host, node.working_engine().program, MEMORY_LABEL)
+    names = [state.labels.get(SERVER_LABEL, state.name) for state in states]
+    return {
+        name if names.count(name) == 1 else state.name: state
+        for name, state in zip(names, states, strict=True)
+        if state.running
+    }
 
 
 def refuse_clashes(claim: Claim, nodes: Sequence[Node]) -> None:
-    """Raise every clash at once. The first node is the head, which alone opens the port."""
+    """Raise every clash at once. The first node is the head."""
     clashes = []
     for node, servers in zip(nodes, remote.do_each(running_servers, nodes), strict=True):
-        if any(server.labels[SERVER_LABEL] == claim.name for server in servers):
-            raise already_running(claim.name)
         port_clash = _port_clash(claim.port, node, servers) if node is nodes[0] else None
         clashes += [port_clash, _memory_clash(claim, node, servers)]
     raise_all([clash for clash in clashes if clash])
-
-
-def already_running(name: str) -> Failure:
-    return Failure(
-        f"a server called {name} is running already",
-        f"Run `sparkwheels models.stop {name}`, or start a second one with --name.",
-    )
 
 
 def free_ports(head: Node, first: int, count: int, avoid: int) -> list[int]:
     """Return ports from `first` upwards that nothing on the head uses or has claimed."""
     candidates = list(range(first, min(first + PORTS_TRIED, 65536)))
     taken = {avoid, *remote.call(head.host, remote.AGENT, "busy_ports", ports=candidates)}
-    taken.update(port for server in running_servers(head) for port in _ports_of(server))
+    taken.update(port for server in running_servers(head).values() for port in _ports_of(server))
     free = [port for port in candidates if port not in taken][:count]
     if len(free) < count:
         raise Failure(f"{head.host} has no free port from {first} to {candidates[-1]}")
     return free
 
 
+def unclaimed_memory(node: Node) -> int:
+    """Return the bytes that a node has free, and that no server is about to take."""
+    return min(_left_by(running_servers(node), node), node.memory.available)
+
+
 def _ports_of(server: ContainerState) -> list[int]:
     return [int(port) for port in server.labels.get(PORTS_LABEL, "").split()]
 
 
-def _port_clash(port: int, head: Node, servers: Sequence[ContainerState]) -> Failure | None:
-    holders = [server.labels[SERVER_LABEL] for server in servers if port in _ports_of(server)]
+def _left_by(servers: dict[str, ContainerState], node: Node) -> int:
+    claimed = sum(int(server.labels[MEMORY_LABEL]) for server in servers.values())
+    return int(MAX_COMBINED_SHARE * node.memory.total) - claimed
+
+
+def _port_clash(port: int, head: Node, servers: dict[str, ContainerState]) -> Failure | None:
+    holders = [name for name, server in servers.items() if port in _ports_of(server)]
     if not holders and not remote.call(head.host, remote.AGENT, "busy_ports", ports=[port]):
         return None
     holder = f"the server {holders[0]}" if holders else "another program"
     message = f"port {port} on {head.host} is taken by {holder}"
-    return Failure(message, f"Choose another, as with --set port={port + 1}.")
+    return Failure(message, f"Choose another, as with: -- --port {port + 1}")
 
 
-def _memory_clash(claim: Claim, node: Node, servers: Sequence[ContainerState]) -> Failure | None:
+def _memory_clash(claim: Claim, node: Node, servers: dict[str, ContainerState]) -> Failure | None:
     memory, size = node.memory, console.size
-    held = {s.labels[SERVER_LABEL]: int(s.labels.get(MEMORY_LABEL, 0)) for s in servers}
-    limits = []
-    if held:
-        limits.append(int(MAX_COMBINED_SHARE * memory.total) - sum(held.values()))
+    limits = [_left_by(servers, node)] if servers else []
     if any(GB10.has_capability(gpu.capability) for gpu in node.gpus):
         limits.append(memory.available)
     wanted = claim.memory_on(node)
@@ -104,11 +112,12 @@ def _memory_clash(claim: Claim, node: Node, servers: Sequence[ContainerState]) -
 
     room = max(min(limits), 0)
     message = f"it needs {size(wanted)} on {node.host}, where {size(room)} is left"
+    held = {name: int(server.labels[MEMORY_LABEL]) for name, server in servers.items()}
     held = held or {f"{each.name} (process {each.pid})": each.size for each in memory.holders}
     if held:
         message += ": " + ", ".join(f"{name} has {size(count)}" for name, count in held.items())
     share = int(100 * room / memory.total) / 100
     hint = "Stop something else there"
     if share and not vllm_flags.has_flag(claim.flags, vllm_flags.MEMORY_GIB):
-        return Failure(message, f"{hint}, or ask for less: --set gpu_memory_utilization={share}")
+        return Failure(message, f"{hint}, or ask for less: -- {vllm_flags.MEMORY_SHARE} {share}")
     return Failure(message, f"{hint}.")

@@ -1,58 +1,70 @@
-"""Plan the containers that run one command, and spread it over the nodes if it is `vllm serve`."""
+"""Describe the container in which one node runs its part of a `vllm serve` command."""
 
-import os
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
-from sparkwheels.deploy.containers.launch import (
-    ContainerPlan,
-    LaunchOptions,
-    Placement,
-    place,
-    plan_container,
-)
+from sparkwheels.deploy.containers.launch import Placement
 from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.scripts import SCRIPTS
 from sparkwheels.serving import vllm_flags
-from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput
+from sparkwheels.serving.running import clashes
+from sparkwheels.serving.running.command import GUARD_MODULE, ServerCommand
+from sparkwheels.util import script_call
+from sparkwheels.util.script_call import ScriptCall
+
+STORE_MODULE = "sparkwheels_store_on_link"
+# With one of these, a server on one node talks to others that we do not know of.
+REACHING_OUT = ("--nnodes", "--data-parallel-address", "--kv-transfer-config")
+# Our own --timeout watches for progress. vLLM's gives up on a long compile after 600 s.
+ENGINE_READY_SECONDS = 24 * 3600
 
 
-def plan_run(
-    reference: str, command: Sequence[str], options: LaunchOptions, attached: bool = False
-) -> list[ContainerPlan]:
-    """Plan containers that last as long as the task. An `attached` one gets its stdin."""
-    if not command:
-        raise BadInput("there is no command to run", "Add one, like: -- vllm serve MODEL")
-    is_server = vllm_flags.is_serve(command)
-    if is_server and len(options.hosts) > 1:
-        vllm_flags.check_can_span_nodes(command)
-    if is_server:
-        command, note = vllm_flags.limit_memory(command)
-        if note:
-            console.warn(note)
-    placements = place(reference, options)
-    run_id = os.urandom(4).hex()
-    plans = []
-    for rank, placement in enumerate(placements):
-        spec = ContainerSpec(
-            reference,
-            node_command(command, placements, rank) if is_server else command,
-            name=f"sparkwheels-{run_id}-{rank}",
-            env=node_variables(placement),
-            use_entrypoint=True,
-            stdin=attached,
-            tty=attached and sys.stdin.isatty() and sys.stdout.isatty(),
-        )
-        plans.append(plan_container(placement, options, spec))
-    return plans
+def server_container(
+    command: ServerCommand, placements: Sequence[Placement], rank: int, *, plugin: bool = True
+) -> ContainerSpec:
+    """Return one node's container. `plugin` keeps torch's store to the link, and needs python3."""
+    placement, head = placements[rank], placements[0].link
+    gpus = sum(len(each.node.gpus) or 1 for each in placements)
+    address = head.address if head else ""
+    claim = clashes.Claim(command.words)
+    spec = ContainerSpec(
+        placement.reference,
+        vllm_flags.for_node(command.words, rank, len(placements), gpus, address),
+        env={
+            "VLLM_ENGINE_READY_TIMEOUT_S": str(ENGINE_READY_SECONDS),
+            **command.env,
+            **address_variables(placement, command.words),
+        },
+        secrets=command.secrets,
+        labels=claim.labels(placement.node, is_head=not rank),
+    )
+    modules = {}
+    if command.keys:
+        modules[f"{GUARD_MODULE}.py"] = (SCRIPTS / "key_guard.py").read_text()
+    if head and plugin:
+        modules |= _plugin_files(STORE_MODULE, (SCRIPTS / "store_on_link.py").read_text())
+    if not modules:
+        return spec
+    call = ScriptCall(SCRIPTS / "with_modules.py", "run", {"files": modules})
+    argv = [*script_call.loader("python3", "-I"), *spec.argv]
+    return replace(spec, argv=argv, env={**spec.env, script_call.VARIABLE: call.line})
 
 
-def node_command(command: Sequence[str], placements: Sequence[Placement], rank: int) -> list[str]:
-    gpus = sum(len(placement.node.gpus) or 1 for placement in placements)
-    head = placements[0].link
-    return vllm_flags.for_node(command, rank, len(placements), gpus, head.address if head else "")
+def address_variables(placement: Placement, words: Sequence[str]) -> dict[str, str]:
+    """Keep vLLM's own sockets to the link or to loopback. By default they take the LAN port."""
+    if placement.link:
+        return {"VLLM_HOST_IP": placement.link.address}
+    if vllm_flags.has_flag(words, *REACHING_OUT):
+        return {}
+    return {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
-def node_variables(placement: Placement) -> dict[str, str]:
-    # Without this, vLLM takes the address of the default route: the slow LAN port.
-    return {"VLLM_HOST_IP": placement.link.address} if placement.link else {}
+def _plugin_files(module: str, source: str) -> dict[str, str]:
+    """Return the files of an installed plugin, whose `register` vLLM calls in every process."""
+    return {
+        f"{module}.py": source,
+        f"{module}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: 1\n",
+        f"{module}-1.dist-info/entry_points.txt": (
+            f"[vllm.general_plugins]\n{module} = {module}:register\n"
+        ),
+    }

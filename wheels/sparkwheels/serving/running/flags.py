@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 SET_HELP = "KEY=VALUE, in place of one of the recipe's defaults. Can be repeated."
+EXPOSE_HELP = "Open the API to the network, behind a key: yours, or one that models.key shows."
+NO_KEY_HELP = "With --expose: let anyone on the network use the API, without a key."
 Words = tuple[str, ...]
 
 
@@ -16,9 +18,14 @@ class ServeFlags:
     ] = ""
     set: Annotated[Words, SET_HELP] = ()
     mod: Annotated[Words, "A mod's folder, to apply after the recipe's own. Can be repeated."] = ()
+    skip_mod: Annotated[Words, "Leave out this mod of the recipe. Can be repeated."] = ()
+    trust: Annotated[bool, "Let a recipe from a URL run code in its container."] = False
+    expose: Annotated[bool, EXPOSE_HELP] = False
+    no_key: Annotated[bool, NO_KEY_HELP] = False
     name: Annotated[str, "What to call the server (default: after the recipe or the model)."] = ""
     restart: Annotated[bool, "Start it again after a failure or a reboot."] = False
     check: Annotated[bool, "Whether to ask first if the release can serve the model."] = True
+    probe: Annotated[bool, "Whether the model must answer a request to count as ready."] = True
     timeout: Annotated[str, "Give up after this many seconds without progress."] = "1800"
     profile: Annotated[
         str, "The profile (default: the one that the recipe needs, or else the usual one)."

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.nodes import INSPECT_HOST, Node
 from sparkwheels.serving.running.clashes import running_servers
-from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util.errors import Failure
 
 IDLE_MEBIBYTES = 1024  # A remote desktop or a browser holds less than this, and a model more.
@@ -29,7 +28,7 @@ def require_idle_gpus(nodes: Sequence[Node]) -> None:
 def _gpu_users(node: Node) -> list[str]:
     # These come first, since a server that is still starting holds nothing on the GPU yet.
     if servers := running_servers(node):
-        return [f"the server {server.labels[SERVER_LABEL]}" for server in servers]
+        return [f"the server {name}" for name in servers]
     query = "--query-compute-apps=pid,used_memory,process_name"
     rows, complaint = remote.call(node.host, INSPECT_HOST, "nvidia_smi", query=query)
     if complaint:

@@ -1,96 +1,147 @@
-"""Follow a new server's logs until it gives a token. If it fails or stalls, say why."""
+"""Follow a new server's logs until it is ready for clients. If it fails or stalls, say why."""
 
-import json
 import re
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 from sparkwheels.deploy.containers.detached import Container, following_logs
-from sparkwheels.deploy.hosts.remote import try_each
+from sparkwheels.deploy.hosts import remote
 from sparkwheels.explain import explain_nodes
-from sparkwheels.serving.running import servers
-from sparkwheels.serving.running.servers import NodeStatus, Server
+from sparkwheels.scripts import SCRIPTS
+from sparkwheels.scripts.api_client import COMPLETIONS
+from sparkwheels.serving.running import servers, status, stop
+from sparkwheels.serving.running.servers import Server
+from sparkwheels.serving.running.status import ProbeResult
+from sparkwheels.serving.running.timing import Stopwatch
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.script_call import ScriptCall
 
 POLL_SECONDS = 2
 ANSWER_SECONDS = 60
+QUIET_SECONDS = 30  # After so long without progress, look for compilers.
+MOST_SERVER_ERRORS = 3
+BUSY = (408, 429, 503)
 LAST_LINES = 8
 # What differs between repeats of one message: the time, and a client's port.
 _VARYING = r"\d\d:\d\d:\d\d[.,\d]*|(?<=\d):\d{4,5}\b"
+_NO_PROBE = "--no-probe serves it regardless."
 
 
-class _LogWatcher:
-    """Shows the nodes' lines, and notes when the last one came that said something new."""
+class _Progress:
+    """Shows the nodes' logs, and knows when the server last made progress."""
 
-    def __init__(self, containers: Sequence[Container]) -> None:
-        self._containers = containers
+    def __init__(self, server: Server, stopwatch: Stopwatch, stall_seconds: int) -> None:
+        self._server, self._stopwatch, self.stall_seconds = server, stopwatch, stall_seconds
         self._seen: set[int] = set()
-        self.last_news = time.monotonic()
+        self._api_is_up = False
+        self._last = time.monotonic()
 
     def on_line(self, container: Container, line: str) -> None:
         with suppress(OSError):
-            sys.stderr.write(labelled(self._containers, container.host.name, line) + "\n")
+            sys.stderr.write(status.labelled(self._server, container.host.name, line) + "\n")
+        if container == self._server.containers[0]:
+            self._stopwatch.read(line)
         message = hash((container.name, re.sub(_VARYING, "", line)))
-        if message not in self._seen:
+        if not self._api_is_up and message not in self._seen:
             self._seen.add(message)
-            self.last_news = time.monotonic()
+            self._last = time.monotonic()
+
+    def on_answer(self) -> None:
+        """Stop counting lines as progress. From now on, our own requests make the server log."""
+        if not self._api_is_up:
+            self._api_is_up, self._last = True, time.monotonic()
+
+    def has_stalled(self) -> bool:
+        quiet = time.monotonic() - self._last
+        if quiet > min(QUIET_SECONDS, self.stall_seconds) and self._is_compiling():
+            self._last = time.monotonic()
+            return False
+        return quiet > self.stall_seconds
+
+    def _is_compiling(self) -> bool:
+        """Say whether a compiler runs on some node. FlashInfer logs nothing while one does."""
+        call, containers = ScriptCall(SCRIPTS / "compilers.py", "running"), self._server.containers
+        answers = remote.try_each(lambda container: container.call(call), containers)
+        busy = [
+            f"{container.host} runs {', '.join(found)}"
+            for container, found in zip(containers, answers, strict=True)
+            if found and not isinstance(found, Failure)
+        ]
+        if busy:
+            console.say(f"Still compiling: {'; '.join(busy)}")
+        return bool(busy)
 
 
-def labelled(containers: Sequence[Container], host: str, line: str) -> str:
-    """Put its host's name before a line of a log, if there are several hosts."""
-    width = max(len(container.host.name) for container in containers)
-    return f"{host:{width}} | {line}" if len(containers) > 1 else line
+def wait_until_ready(
+    server: Server, key: str, stall_seconds: int, stopwatch: Stopwatch, *, must_answer: bool = True
+) -> ProbeResult:
+    """Wait until the model has done its job once, and then warm it up. Stop it if it cannot.
+
+    Without `must_answer`, it is enough that the API is up.
+    """
+    progress = _Progress(server, stopwatch, stall_seconds)
+    try:
+        with following_logs(server.containers, None, progress.on_line):
+            answer = _first_answer(server, key, progress, must_answer)
+            stopwatch.lap("API and first answer")
+            if must_answer and answer.route == COMPLETIONS:
+                _warm_up(server, key, max(stall_seconds, ANSWER_SECONDS))
+                stopwatch.lap("warm-up")
+    except Failure as failure:
+        raise _stop_and_explain(server, failure) from None
+    return answer
 
 
-def wait_for_token(server: Server, api_key: str | None, stall_seconds: int) -> str:
-    """Wait until the server has generated a token, and return the model's name in its API."""
-    watcher = _LogWatcher(server.containers)
-    with following_logs(server.containers, None, watcher.on_line):
-        while True:
-            name = _ask_for_token(server, api_key)
-            nodes = servers.node_statuses(server)
-            if any(node.restarts or node.state not in ("running", "unreachable") for node in nodes):
-                problem = f"did not start: {servers.stop_reason(nodes) or 'it ended by itself'}"
-                break
-            if name:
-                return name
-            if time.monotonic() - watcher.last_news > stall_seconds:
-                problem = f"stalled: no node has logged anything new for {stall_seconds} s"
-                problem += " (--timeout changes that)"
-                break
-            time.sleep(POLL_SECONDS)
-    raise _stop_and_explain(server, nodes, problem)
+def _first_answer(server: Server, key: str, progress: _Progress, must_answer: bool) -> ProbeResult:
+    server_errors = 0
+    while True:
+        answer = status.probe(server, key, min(ANSWER_SECONDS, progress.stall_seconds))
+        nodes = status.node_statuses(server)
+        if any(node.restarts or node.state not in ("running", "unreachable") for node in nodes):
+            raise Failure(f"did not start: {status.stop_reason(nodes) or 'it ended by itself'}")
+        if answer.status or answer.name:
+            progress.on_answer()
+            if answer.status == 200 or not must_answer:
+                return answer
+        if answer.status and answer.status not in BUSY:
+            server_errors += 1
+            if answer.status < 500 or server_errors == MOST_SERVER_ERRORS:
+                raise Failure(f"does not work: {answer}", _NO_PROBE)
+        if progress.has_stalled():
+            reason = str(answer) if answer.status else status.stop_reason(nodes)
+            problem = f"stalled: it has made no progress for {progress.stall_seconds} s"
+            raise Failure("; ".join(filter(None, [problem, reason])), "--timeout changes that.")
+        time.sleep(POLL_SECONDS)
 
 
-def _ask_for_token(server: Server, api_key: str | None) -> str | None:
-    """Return the served model's name once it has given a token, or has shown that it gives none."""
-    status, text = servers.ask_head(server, "/v1/models", ANSWER_SECONDS, api_key=api_key)
-    name = server.model
-    if status == 200:
-        name = json.loads(text)["data"][0]["id"]
-        # Token ids suit any model, even one that was started without a tokenizer.
-        body = {"model": name, "prompt": [1, 2, 3, 4], "max_tokens": 1, "ignore_eos": True}
-        status, text = servers.ask_head(server, "/v1/completions", ANSWER_SECONDS, body, api_key)
-    if status == 200 and json.loads(text)["usage"]["completion_tokens"]:
-        return name
-    if 400 <= status < 500 or status == 501:  # An embedding model, for one, generates no text.
-        console.warn(f"the server answers, but gave no token to prove it: {status} {text:.200}")
-        return name
-    return None
+def _warm_up(server: Server, key: str, seconds: int) -> None:
+    console.say("It answers. Warming it up, so that no client waits for a kernel.")
+    head, url = server.containers[0].host, server.url_on_head
+    try:
+        fault = remote.call(
+            head, servers.API_CLIENT, "warm_up", None, url=url, key=key, seconds=seconds
+        )
+    except Failure as failure:  # Our connection broke, which says nothing against the server.
+        console.warn(f"the warm-up was cut short: {failure.message}")
+        return
+    if fault:
+        raise Failure(f"failed an ordinary request: {fault}", _NO_PROBE)
 
 
-def _stop_and_explain(server: Server, nodes: list[NodeStatus], problem: str) -> Failure:
-    logs = servers.read_logs(server, nodes)
-    try_each(Container.stop, servers.existing_containers(server, nodes))
-    hint = f"It has been stopped. `sparkwheels models.logs {server.name}` shows every node's log."
+def _stop_and_explain(server: Server, failure: Failure) -> Failure:
+    logs = status.read_logs(server, status.node_statuses(server))
+    if stop.stop_containers(server):
+        outcome = f"It has been stopped. `sparkwheels models.logs {server.name}` has its log."
+    else:
+        outcome = f"It may still run: end it with `sparkwheels models.stop {server.name}`."
     if finding := explain_nodes(logs):
-        return Failure(f"{server.name} {problem}\n{finding.describe()}", hint)
-    endings = [
-        labelled(server.containers, host, line)
-        for host, log in logs.items()
-        for line in log.splitlines()[-LAST_LINES:]
-    ]
-    return Failure("\n".join([f"{server.name} {problem}", "The last lines were:", *endings]), hint)
+        details = [finding.describe()]
+    else:
+        details = ["The last lines were:"]
+        for host, log in logs.items():
+            last = log.splitlines()[-LAST_LINES:]
+            details += [status.labelled(server, host, line) for line in last]
+    message = "\n".join([f"{server.name} {failure.message}", *details])
+    return Failure(message, "\n".join(filter(None, [outcome, failure.hint])))

@@ -1,34 +1,41 @@
-"""The servers that were started from this machine: their records, their state, and their end."""
+"""The servers that were started from this home: their records, and how to reach their API.
+
+Each container carries a copy of its server's record in a label, and an empty file marks each host
+that it was started on. So a record that is damaged or deleted can be restored.
+"""
 
 import re
-from dataclasses import dataclass
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
 from sparkwheels.core.home import Home
-from sparkwheels.deploy.caches.model_cache import return_to_owner
 from sparkwheels.deploy.containers.detached import Container, ContainerState, list_containers
 from sparkwheels.deploy.hosts import remote
-from sparkwheels.deploy.hosts.nodes import inspect_node
-from sparkwheels.explain import explain_nodes
-from sparkwheels.explain.finding import LogFinding
-from sparkwheels.scripts.watchdog import PEER_LOST
+from sparkwheels.deploy.hosts.host import Host
+from sparkwheels.scripts import SCRIPTS
+from sparkwheels.scripts.key_guard import KEY_VARIABLE, KEYS_VARIABLE
+from sparkwheels.serving.model_recipes.model_recipe import SUFFIXES
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure, suggest
-from sparkwheels.util.frozen import Frozen
+from sparkwheels.util.frozen import Frozen, fingerprint
 
 SERVER_LABEL = "sparkwheels.server"
-HEALTH_SECONDS = 5
-EXPLAINED_LINES = 20_000
-SIGNALS = {137: " (killed)", 139: " (a segmentation fault)", 143: " (told to stop)"}
+START_LABEL = "sparkwheels.start"
+HOME_LABEL = "sparkwheels.home"
+RECORD_LABEL = "sparkwheels.record"
+ALL = "all"  # As a name, it means every server.
+API_CLIENT = SCRIPTS / "api_client.py"
 
 
 class Server(Frozen):
-    """What is stored of a server until it is stopped."""
+    """What is stored of a server until it is stopped. It holds no secret."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # Format 1 lacks the fields after `containers`.
     name: str
     model: str
     image: str
@@ -37,22 +44,12 @@ class Server(Frozen):
     url_on_head: str
     restarts: bool
     containers: tuple[Container, ...]  # The head's comes first.
+    start_id: str = ""  # A container's name may be used again, by this home or by another.
+    exposed: bool = True
+    has_key: bool | None = None
 
-
-@dataclass(frozen=True)
-class NodeStatus:
-    host: str
-    state: Literal["running", "ended", "followed", "removed", "unreachable"]
-    detail: str = ""
-    restarts: int = 0
-
-
-@dataclass(frozen=True)
-class ServerStatus:
-    state: Literal["serving", "starting", "stopped", "unknown"]
-    nodes: list[NodeStatus]
-    reason: str = ""
-    finding: LogFinding | None = None
+    def owns(self, container: Container, state: ContainerState) -> bool:
+        return (state.name, state.labels.get(START_LABEL, "")) == (container.name, self.start_id)
 
 
 def server_name(text: str) -> str:
@@ -60,140 +57,143 @@ def server_name(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower()).strip("-._")[:80] or "model"
 
 
-def _record(home: Home, name: str) -> Path:
+def home_id(home: Home) -> str:
+    return fingerprint([socket.gethostname(), str(home.root)])[:12]
+
+
+def server_labels(home: Home, server: Server) -> dict[str, str]:
+    """Return the labels that tie a container to its server and its home."""
+    return {
+        SERVER_LABEL: server.name,
+        START_LABEL: server.start_id,
+        HOME_LABEL: home_id(home),
+        RECORD_LABEL: server.model_dump_json(),
+    }
+
+
+def record_path(home: Home, name: str) -> Path:
     return home.root / "servers" / f"{name}.json"
 
 
 def save_server(home: Home, server: Server) -> None:
-    files.write_text(_record(home, server.name), server.model_dump_json(indent=2))
+    files.write_text(record_path(home, server.name), server.model_dump_json(indent=2))
+    for container in server.containers:
+        host = "localhost" if container.host.is_local else container.host.name
+        files.write_text(_markers(home) / f"{server.name},{container.program},{host}", "")
 
 
-def forget_server(home: Home, server: Server) -> None:
-    _record(home, server.name).unlink(missing_ok=True)
+def forget_server(home: Home, name: str) -> None:
+    for marker in _markers(home).glob(f"{name},*"):
+        marker.unlink(missing_ok=True)
+    record_path(home, name).unlink(missing_ok=True)
 
 
 def list_servers(home: Home) -> list[Server]:
-    servers = []
-    for path in sorted((home.root / "servers").glob("*.json")):
-        try:
-            servers.append(Server.model_validate_json(path.read_bytes()))
-        except ValidationError:
-            hint = "Upgrade sparkwheels, or remove that server's containers and then this file."
-            raise Failure(f"{path} is damaged, or is from a newer sparkwheels", hint) from None
-    return servers
+    """Return the servers whose records can be read or restored. See also `damaged_records`."""
+    records = _read_records(home)
+    markers = _read_markers(home)
+    if lost := {(host, program) for name, program, host in markers if not records.get(name)}:
+        restore_records(home, [(Host.parse(host), program) for host, program in lost])
+        records = _read_records(home)
+    return [server for server in records.values() if server]
+
+
+def damaged_records(home: Home) -> list[str]:
+    """Return the names of the records that cannot be read. Call `list_servers` first."""
+    records = _read_records(home)
+    names = {*records, *(name for name, _, _ in _read_markers(home))}
+    return sorted(name for name in names if not records.get(name))
+
+
+def restore_records(home: Home, engines: Iterable[tuple[Host, str]]) -> None:
+    """Write a record for each of this home's containers on these engines that has none."""
+    label = f"{HOME_LABEL}={home_id(home)}"
+    listings = remote.try_each(lambda engine: list_containers(*engine, label), list(engines))
+    states = [state for found in listings if not isinstance(found, Failure) for state in found]
+    for state in states:
+        records = {name: server for name, server in _read_records(home).items() if server}
+        if any(server.start_id == state.labels[START_LABEL] for server in records.values()):
+            continue
+        with suppress(ValidationError):  # A newer sparkwheels started it.
+            server = Server.model_validate_json(state.labels[RECORD_LABEL])
+            if server.name in records:  # It was forgotten by force, and its name used again.
+                server = server.model_copy(update={"name": f"{server.name}-{server.start_id}"})
+            save_server(home, server)
 
 
 def find_server(home: Home, wanted: str) -> Server:
-    """Find a server by its name, or by the MODEL that it was started with."""
+    """Find a server by its name, by its recipe's file, or by its model. Nothing is guessed."""
     servers = {server.name: server for server in list_servers(home)}
-    last_part = Path(wanted.strip()).name
-    for name in map(server_name, (last_part, Path(last_part).stem)):
+    text = wanted.strip()
+    path = Path(text).expanduser()
+    is_recipe = path.suffix.lower() in SUFFIXES
+    if is_recipe or "/" not in text:
+        name = server_name(path.stem if is_recipe else text)
         if name in servers:
             return servers[name]
-    matches = [server for server in servers.values() if server.model == wanted]
-    if len(matches) != 1:
-        hint = suggest(wanted, servers) if servers else "None was started from this machine."
+        if name in damaged_records(home):
+            raise damaged(home, name)
+    models = (text.lower(), str(path.resolve()).lower())
+    matches = [name for name, server in servers.items() if server.model.lower() in models]
+    if len(matches) > 1:
+        raise BadInput(f"several servers run {text}", f"Name one of: {', '.join(matches)}.")
+    if not matches:
+        hint = suggest(text, servers) if servers else "None was started from this machine."
         raise BadInput(f"there is no server {wanted!r}", hint)
-    return matches[0]
+    return servers[matches[0]]
 
 
-def ask_head(
-    server: Server, route: str, seconds: float, body: object = None, api_key: str | None = None
-) -> tuple[int, str]:
-    """Send a request from the head itself, where no firewall lies between. Status 0 is silence."""
-    return time_head(server, route, seconds, body, api_key)[:2]
+def damaged(home: Home, name: str) -> Failure:
+    return Failure(
+        f"{record_path(home, name)} is lost, damaged, or from a newer sparkwheels",
+        f"If a container sparkwheels-{name}-* still runs on some node, remove it there.\n"
+        f"Then run `sparkwheels models.stop {name} --force`.",
+    )
+
+
+def api_key(server: Server) -> str:
+    """Return a key that the server accepts, or "" if it needs none. Only its container has it."""
+    head = server.containers[0]
+    if server.has_key is not False:
+        for state in list_containers(head.host, head.program, SERVER_LABEL):
+            if server.owns(head, state):
+                keys = state.env.get(KEYS_VARIABLE) or state.env.get(KEY_VARIABLE, "")
+                return keys.partition("\n")[0]
+    return ""
 
 
 def time_head(
     server: Server, route: str, seconds: float, body: object = None, api_key: str | None = None
 ) -> tuple[int, str, float]:
-    """Do as `ask_head`, and return too how long the answer took, by the head's own clock."""
-    headers = {"Content-Type": "application/json"}
-    headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    arguments = {"url": server.url_on_head + route, "body": body, "headers": headers}
+    """Send a request from the head itself. Return the status (0 for none), text and seconds."""
+    arguments = {"url": server.url_on_head + route, "key": api_key, "body": body}
     try:
         head = server.containers[0].host
         status, text, taken = remote.call(
-            head, remote.AGENT, "request", None, seconds=seconds, **arguments
+            head, API_CLIENT, "request", None, seconds=seconds, **arguments
         )
     except Failure as failure:
         return 0, failure.message, 0
     return status, text, taken
 
 
-def node_statuses(server: Server) -> list[NodeStatus]:
-    def look(container: Container) -> NodeStatus:
-        host = container.host.name
+def _markers(home: Home) -> Path:
+    return home.root / "servers" / "hosts"
+
+
+def _read_markers(home: Home) -> list[list[str]]:
+    """Return a server's name, an engine and a host, for each container that may exist."""
+    return [path.name.split(",", 2) for path in _markers(home).glob("*,*,*")]
+
+
+def _read_records(home: Home) -> dict[str, Server | None]:
+    """Return each record by its name, or None in the place of one that cannot be read."""
+    records: dict[str, Server | None] = {}
+    for path in sorted((home.root / "servers").glob("*.json")):
         try:
-            states = list_containers(container.host, container.program, SERVER_LABEL)
-        except Failure as failure:
-            return NodeStatus(host, "unreachable", failure.message)
-        for state in states:
-            if state.name == container.name:
-                return _describe(host, state)
-        return NodeStatus(host, "removed", f"the container on {host} was removed")
-
-    return remote.do_each(look, server.containers)
-
-
-def _describe(host: str, state: ContainerState) -> NodeStatus:
-    if state.running:
-        return NodeStatus(host, "running", restarts=state.restarts)
-    if state.exit_status == PEER_LOST:
-        return NodeStatus(host, "followed", f"{host} stopped because of another", state.restarts)
-    how = " (out of memory)" if state.out_of_memory else SIGNALS.get(state.exit_status, "")
-    detail = f"the server on {host} ended with status {state.exit_status}{how}"
-    return NodeStatus(host, "ended", detail, state.restarts)
-
-
-def server_status(server: Server) -> ServerStatus:
-    """Say whether a server serves, and if it has stopped, why."""
-    nodes = node_statuses(server)
-    states = {node.state for node in nodes}
-    if states <= {"running", "unreachable"}:
-        if ask_head(server, "/health", HEALTH_SECONDS)[0] == 200:
-            return ServerStatus("serving", nodes, stop_reason(nodes))
-        state: Literal["starting", "unknown"] = "starting" if states == {"running"} else "unknown"
-        keeps_failing = any(node.restarts for node in nodes)
-        finding = explain_nodes(read_logs(server, nodes)) if keeps_failing else None
-        return ServerStatus(state, nodes, stop_reason(nodes), finding)
-    return ServerStatus(
-        "stopped", nodes, stop_reason(nodes), explain_nodes(read_logs(server, nodes))
-    )
-
-
-def stop_reason(nodes: list[NodeStatus]) -> str:
-    """Say which nodes ended or cannot be reached, and which only followed them."""
-    causes = [node.detail for node in nodes if node.state not in ("running", "followed")]
-    if followers := [node.host for node in nodes if node.state == "followed"]:
-        cause = "; ".join(causes) or "the nodes lost their link"
-        return f"{cause}, so {', '.join(followers)} stopped too"
-    return "; ".join(causes)
-
-
-def read_logs(
-    server: Server, nodes: list[NodeStatus], lines: int | None = EXPLAINED_LINES
-) -> dict[str, str]:
-    """Return the end of the log of each node that still has one."""
-    containers = existing_containers(server, nodes)
-    logs = remote.do_each(lambda container: container.read_log(lines), containers)
-    return {container.host.name: log for container, log in zip(containers, logs, strict=True)}
-
-
-def existing_containers(server: Server, nodes: list[NodeStatus]) -> list[Container]:
-    pairs = zip(server.containers, nodes, strict=True)
-    return [container for container, node in pairs if node.state not in ("removed", "unreachable")]
-
-
-def stop_server(server: Server) -> list[Failure]:
-    """Stop and remove a server's containers on all nodes. Return what failed."""
-
-    def stop(container: Container) -> None:
-        container.stop()
-        container.remove()
-        return_to_owner(inspect_node(container.host, engine=container.program), server.image)
-
-    nodes = node_statuses(server)
-    results = remote.try_each(stop, existing_containers(server, nodes))
-    unreachable = [Failure(node.detail) for node in nodes if node.state == "unreachable"]
-    return [*unreachable, *(result for result in results if result)]
+            records[path.stem] = Server.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            continue  # Another run has just stopped it.
+        except (OSError, ValidationError):
+            records[path.stem] = None
+    return records

@@ -1,148 +1,172 @@
 """Start a server's containers on its nodes, and record it."""
 
 import os
+import socket
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers import detached
 from sparkwheels.deploy.containers.detached import Container
 from sparkwheels.deploy.containers.launch import (
     ContainerPlan,
-    LaunchOptions,
     Placement,
     parse_volume,
-    place,
     plan_container,
 )
 from sparkwheels.deploy.containers.run import WATCHDOG
-from sparkwheels.deploy.hosts.remote import do_each, try_each
+from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.engines.commands import ContainerSpec
 from sparkwheels.image.naming import RELEASE_LABEL
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipes.resolve import ModelSpec
-from sparkwheels.serving.running import clashes, servers
-from sparkwheels.serving.running.containers import node_command, node_variables
-from sparkwheels.serving.running.flags import ServeFlags
+from sparkwheels.serving.running import clashes, precompile, servers, status, stop
+from sparkwheels.serving.running.command import EVERY_ADDRESS, LOOPBACK, ServerCommand
+from sparkwheels.serving.running.containers import server_container
+from sparkwheels.serving.running.request import ServeRequest
 from sparkwheels.serving.running.servers import Server
 from sparkwheels.util import script_call
-from sparkwheels.util.errors import Failure
-from sparkwheels.util.script_call import ScriptCall, loader
+from sparkwheels.util.errors import Failure, raise_all
+from sparkwheels.util.script_call import ScriptCall
 
-EVERY_ADDRESS = ("", "0.0.0.0", "::")
+Volumes = Mapping[str, Sequence[str]]  # Each host's mounts, by its name.
 
 
-@dataclass(frozen=True)
-class ServeRequest:
-    spec: ModelSpec
-    options: LaunchOptions
-    flags: ServeFlags
-
-    @property
-    def claim(self) -> clashes.Claim:
-        name = servers.server_name(self.flags.name or self.spec.name)
-        return clashes.Claim(name, self.spec.flags)
+def refuse_to_start(home: Home, command: ServerCommand, nodes: Sequence[Node]) -> None:
+    """Refuse a name that is or may be in use on any host, and a port or memory that is taken."""
+    servers.restore_records(home, [(node.host, node.working_engine().program) for node in nodes])
+    if earlier := _earlier_server(home, command.name):
+        states = status.node_statuses(earlier)
+        stop_it = f"`sparkwheels models.stop {earlier.name}`"
+        if any(node.state == "running" for node in states):
+            hint = f"Run {stop_it}, or start a second one with --name."
+            raise Failure(f"a server called {earlier.name} is running already", hint)
+        if silent := [node.detail for node in states if node.state == "unreachable"]:
+            hint = f"Run {stop_it} first, or start a second one with --name."
+            raise Failure(f"a server called {earlier.name} may still run: {silent[0]}", hint)
+    if command.name in servers.damaged_records(home):
+        raise servers.damaged(home, command.name)
+    clashes.refuse_clashes(clashes.Claim(command.words), nodes)
 
 
 def start_server(
-    home: Home, request: ServeRequest, image: str, volumes: Mapping[str, Sequence[str]]
+    home: Home,
+    request: ServeRequest,
+    command: ServerCommand,
+    placements: Sequence[Placement],
+    volumes: Volumes,
 ) -> Server:
-    """Start a container of `image` on each node. `volumes` has each host's mounts, by its name."""
-    with home.exclusive("servers", "starting a server"):
-        placements = place(image, request.options)
-        clashes.refuse_clashes(request.claim, [placement.node for placement in placements])
-        _retire_earlier(home, request.claim.name)
-        plans = _plan_containers(request, placements, volumes)
-        server = _describe(request, placements, plans)
-        try_each(Container.remove, server.containers)  # Any that an earlier server left.
+    with home.exclusive("servers", "starting or stopping a server"):
+        refuse_to_start(home, command, [placement.node for placement in placements])
+        if earlier := _earlier_server(home, command.name):
+            raise_all(stop.remove_containers(earlier))
+            servers.forget_server(home, earlier.name)
+        server = _describe(request, command, placements)
+        plans = _plan_containers(home, request, server, command, placements, volumes)
         servers.save_server(home, server)  # First, so that an interrupted start can be stopped.
         try:
             do_each(detached.start, plans)
         except Failure:
-            if not servers.stop_server(server):
-                servers.forget_server(home, server)
+            if not stop.remove_containers(server):
+                servers.forget_server(home, server.name)
             raise
     return server
 
 
-def refuse_if_running(home: Home, name: str) -> None:
-    """Refuse a name that is in use, even on other hosts."""
-    for server in servers.list_servers(home):
-        if server.name == name and any(n.state == "running" for n in servers.node_statuses(server)):
-            raise clashes.already_running(name)
-
-
-def _retire_earlier(home: Home, name: str) -> None:
-    refuse_if_running(home, name)
-    for server in servers.list_servers(home):
-        if server.name == name:
-            servers.stop_server(server)
+def _earlier_server(home: Home, name: str) -> Server | None:
+    return next((server for server in servers.list_servers(home) if server.name == name), None)
 
 
 def _plan_containers(
-    request: ServeRequest, placements: Sequence[Placement], volumes: Mapping[str, Sequence[str]]
+    home: Home,
+    request: ServeRequest,
+    server: Server,
+    command: ServerCommand,
+    placements: Sequence[Placement],
+    volumes: Volumes,
 ) -> list[ContainerPlan]:
-    claim, command, options = request.claim, request.spec.command, request.options
-    head, ports = placements[0], [claim.port]
-    meeting: dict[str, object] = {}
-    if head.link:
-        usual = options.master_port or vllm_flags.DEFAULT_MASTER_PORT
-        first = vllm_flags.whole_number(command, "--master-port", usual)
-        master_port, port = clashes.free_ports(head.node, first, 2, claim.port)
-        command = [*vllm_flags.without(command, "--master-port"), "--master-port", str(master_port)]
-        ports += [master_port, port]
-        meeting = {"nodes": len(placements), "address": head.link.address, "port": port}
-        meeting["token"] = os.urandom(8).hex()
-
+    if len(placements) == 1:
+        specs = [server_container(command, placements, 0)]
+    else:
+        specs = _cluster_containers(command, placements, request.options.master_port)
     plans = []
-    for rank, placement in enumerate(placements):
+    for spec, placement, container in zip(specs, placements, server.containers, strict=True):
         node = placement.node
-        spec = ContainerSpec(
-            placement.reference,
-            node_command(command, placements, rank),
-            name=f"sparkwheels-{claim.name}-{rank}",
+        jobs = precompile.jobs_beside(clashes.Claim(command.words), node)
+        spec = replace(
+            spec,
+            name=container.name,
             mounts=[parse_volume(text, ()) for text in volumes.get(node.host.name, ())],
-            env={**node_variables(placement), **request.spec.env},
-            labels={
-                servers.SERVER_LABEL: claim.name,
-                clashes.PORTS_LABEL: "" if rank else " ".join(map(str, ports)),
-                clashes.MEMORY_LABEL: str(claim.memory_on(node)),
-            },
+            env={"MAX_JOBS": str(jobs), **spec.env},
+            labels={**spec.labels, **servers.server_labels(home, server)},
             detach=True,
             keep=True,
             restart=request.flags.restart,
         )
-        if meeting:
-            call = ScriptCall(WATCHDOG, "run_in_container", {"rank": rank, **meeting})
-            argv = [*loader("python3", "-I"), *spec.argv]
-            spec = replace(spec, argv=argv, secrets={script_call.VARIABLE: call.line})
-        plans.append(plan_container(placement, options, spec))
+        plans.append(plan_container(placement, request.options, spec))
     return plans
 
 
+def _cluster_containers(
+    command: ServerCommand, placements: Sequence[Placement], usual_port: int | None
+) -> list[ContainerSpec]:
+    """Return containers that meet on two free ports of the head, and watch each other."""
+    head = placements[0]
+    assert head.link
+    usual_port = usual_port or vllm_flags.DEFAULT_MASTER_PORT
+    first = vllm_flags.whole_number(command.words, "--master-port", usual_port)
+    master_port, port = clashes.free_ports(head.node, first, 2, command.port)
+    words = (*vllm_flags.without(command.words, "--master-port"), "--master-port", str(master_port))
+    token = os.urandom(16).hex()
+    meeting = {"nodes": len(placements), "address": head.link.address, "port": port, "token": token}
+    specs = []
+    for rank in range(len(placements)):
+        spec = server_container(replace(command, words=words), placements, rank)
+        # Only one call fits in the variable, so the watchdog hands on the one that is there.
+        inner = {script_call.VARIABLE: spec.env[script_call.VARIABLE]}
+        call = ScriptCall(WATCHDOG, "run_in_container", {"rank": rank, "env": inner, **meeting})
+        ports = {} if rank else {clashes.PORTS_LABEL: f"{command.port} {master_port} {port}"}
+        specs.append(
+            replace(
+                spec,
+                argv=[*script_call.loader("python3", "-I"), *spec.argv],
+                secrets={**spec.secrets, script_call.VARIABLE: call.line},
+                labels={**spec.labels, **ports},
+            )
+        )
+    return specs
+
+
 def _describe(
-    request: ServeRequest, placements: Sequence[Placement], plans: Sequence[ContainerPlan]
+    request: ServeRequest, command: ServerCommand, placements: Sequence[Placement]
 ) -> Server:
-    flags, port = request.spec.flags, request.claim.port
-    scheme = "https" if vllm_flags.has_flag(flags, "--ssl-certfile") else "http"
-    listens_on = vllm_flags.value_of(flags, "--host") or ""
-    public, on_head = listens_on, listens_on
-    if listens_on in EVERY_ADDRESS:
-        public = plans[0].host.address
-        on_head = "::1" if listens_on == "::" else "127.0.0.1"
+    head, start_id = placements[0].node.host, os.urandom(4).hex()
+    public = on_head = command.host
+    if command.host in (EVERY_ADDRESS, "::"):
+        public = socket.gethostname() if head.address == "localhost" else head.address
+        on_head = "::1" if command.host == "::" else LOOPBACK
+    scheme = "https" if vllm_flags.has_flag(command.words, "--ssl-certfile") else "http"
 
     def url(address: str) -> str:
-        return (
-            f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
-        )
+        return f"{scheme}://{f'[{address}]' if ':' in address else address}:{command.port}"
+
+    def container(rank: int) -> Container:
+        node, name = placements[rank].node, f"sparkwheels-{command.name}-{rank}"
+        program = node.working_engine().program
+        others = detached.list_containers(node.host, program, servers.SERVER_LABEL)
+        is_taken = any(other.name == name for other in others)  # By another home's server.
+        return Container(node.host, program, f"{name}-{start_id}" if is_taken else name)
 
     return Server(
-        name=request.claim.name,
+        name=command.name,
         model=request.spec.model,
         image=placements[0].reference,
         release=placements[0].image.labels.get(RELEASE_LABEL, ""),
         url=f"{url(public)}/v1",
         url_on_head=url(on_head),
         restarts=request.flags.restart,
-        containers=tuple(Container(plan.host, plan.argv[0], plan.spec.name) for plan in plans),
+        containers=tuple(do_each(container, range(len(placements)))),
+        start_id=start_id,
+        exposed=command.is_exposed,
+        has_key=bool(command.keys),
     )

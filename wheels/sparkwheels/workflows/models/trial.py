@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparkwheels.core.home import Home
-from sparkwheels.deploy.containers.detached import Container
 from sparkwheels.deploy.containers.launch import LaunchOptions
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
-from sparkwheels.deploy.hosts.remote import do_each, try_each
+from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.index import Speed
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.serving.running import clashes, servers, speed
 from sparkwheels.serving.running.flags import ServeFlags
 from sparkwheels.serving.running.idle import require_idle_gpus
-from sparkwheels.serving.running.start import ServeRequest
-from sparkwheels.util.errors import BadInput, Failure, raise_all
+from sparkwheels.serving.running.request import ServeRequest
+from sparkwheels.serving.running.stop import stop_containers, stop_servers
+from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import fingerprint
 from sparkwheels.workflows.models.serve_model import serve_model
 
@@ -43,14 +43,14 @@ class Trial:
         flags = ServeFlags(name=SERVER_NAME, tag=image, check=False)
         request = ServeRequest(spec, self._options, flags)
         try:
-            server, _ = serve_model(self._home, request)
+            server = serve_model(self._home, request).server
             prefill, decode = speed.measure(server, key)
         except Failure as failure:
             failure.hint = failure.hint or f"`sparkwheels models.logs {SERVER_NAME}` has its log."
             raise
         finally:
             for server in _trial_servers(self._home):
-                try_each(Container.stop, server.containers)
+                stop_containers(server)
         return Speed(prefill, decode, self._conditions(nodes))
 
     def _conditions(self, nodes: Sequence[Node]) -> str:
@@ -70,8 +70,7 @@ def require_idle(options: LaunchOptions) -> list[Node]:
 def discard_server(home: Home) -> None:
     """Remove the last trial's server with its log, even if a killed run left it running."""
     for server in _trial_servers(home):
-        raise_all(servers.stop_server(server))
-        servers.forget_server(home, server)
+        stop_servers(home, server.name)
 
 
 def _trial_servers(home: Home) -> list[servers.Server]:

@@ -1,0 +1,72 @@
+"""Plan the containers of `image.run`, which last as long as the task."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparkwheels.core.home import Home
+from sparkwheels.deploy.containers.launch import (
+    ContainerPlan,
+    LaunchOptions,
+    cache_mounts,
+    place,
+    plan_container,
+)
+from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.image.naming import PINS_LABEL
+from sparkwheels.serving import vllm_flags
+from sparkwheels.serving.running.command import ServerCommand, secure_command
+from sparkwheels.serving.running.containers import address_variables, server_container
+from sparkwheels.util import console
+from sparkwheels.util.errors import BadInput
+
+KEY_NAME = "image.run"  # All of its servers share one key.
+
+
+def run_command(
+    home: Home, words: Sequence[str], options: LaunchOptions, *, expose: bool, no_key: bool
+) -> ServerCommand | None:
+    """Give a `vllm serve` its memory limit, address and key. Return None for any other command."""
+    if not words:
+        raise BadInput("there is no command to run", "Add one, like: -- vllm serve MODEL")
+    if not vllm_flags.is_serve(words):
+        if expose or no_key:
+            hint = "Any other command listens where it chooses."
+            raise BadInput("--expose and --no-key are only for `vllm serve`", hint)
+        return None
+    if len(options.hosts) > 1:
+        vllm_flags.check_can_span_nodes(words)
+    words, note = vllm_flags.limit_memory(words)
+    if note:
+        console.warn(note)
+    return secure_command(home, KEY_NAME, words, {}, options, expose=expose, no_key=no_key)
+
+
+def plan_run(
+    reference: str,
+    command: ServerCommand | Sequence[str],
+    options: LaunchOptions,
+    attached: bool = False,
+) -> list[ContainerPlan]:
+    """Plan a container on each host. An `attached` one gets this task's stdin."""
+    placements = place(reference, options)
+    run_id = os.urandom(4).hex()
+    plans = []
+    for rank, placement in enumerate(placements):
+        if isinstance(command, ServerCommand):
+            has_python = PINS_LABEL in placement.image.labels  # Someone else's image may not.
+            spec = server_container(command, placements, rank, plugin=has_python)
+        else:
+            env = address_variables(placement, command) if placement.link else {}
+            spec = ContainerSpec(reference, command, env=env)
+        spec = replace(
+            spec,
+            name=f"sparkwheels-{run_id}-{rank}",
+            mounts=cache_mounts(placement.node),
+            use_entrypoint=True,
+            stdin=attached,
+            tty=attached and sys.stdin.isatty() and sys.stdout.isatty(),
+        )
+        plans.append(plan_container(placement, options, spec))
+    return plans

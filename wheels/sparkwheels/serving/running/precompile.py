@@ -1,0 +1,72 @@
+"""Compile the FlashInfer modules that a release lacks, before the weights fill the memory.
+
+vLLM would compile them beside the weights, on every node, and log nothing while it does.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sparkwheels.builder.budget import RESERVE_AT_LEAST
+from sparkwheels.deploy.containers.launch import (
+    ContainerPlan,
+    LaunchOptions,
+    Placement,
+    plan_container,
+)
+from sparkwheels.deploy.containers.run import run_together
+from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.recipes.flashinfer.costs import ALL_MODULES, module_cost
+from sparkwheels.recipes.flashinfer.jit_cache import LISTING
+from sparkwheels.serving.running import clashes
+from sparkwheels.util import console, script_call
+from sparkwheels.util.errors import Failure
+from sparkwheels.util.script_call import ScriptCall
+
+BUILD_MODULES = Path(__file__).with_name("build_modules.py")
+MOST_JOBS_BESIDE_WEIGHTS = 4
+LAST_LINES = 12
+_NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
+
+
+def jobs_beside(claim: clashes.Claim, node: Node) -> int:
+    """Return how many of the largest compiles fit beside a server that is about to start."""
+    left = clashes.unclaimed_memory(node) - claim.memory_on(node)
+    return max(1, min(MOST_JOBS_BESIDE_WEIGHTS, left // ALL_MODULES.memory))
+
+
+def compile_modules(
+    placement: Placement, options: LaunchOptions, env: Mapping[str, str], names: Sequence[str]
+) -> None:
+    """Compile modules into a node's cache. One that fails is left for vLLM to try."""
+    budget = clashes.unclaimed_memory(placement.node) - RESERVE_AT_LEAST
+    arguments = {
+        "generator": (LISTING / "by_name.py").read_text(encoding="utf-8"),
+        "most_jobs": {name: max(1, budget // module_cost(name).memory) for name in names},
+    }
+    spec = ContainerSpec(
+        placement.reference,
+        script_call.loader("python3", "-u"),
+        name=f"sparkwheels-compile-{os.urandom(4).hex()}",
+        env=env,
+        secrets={script_call.VARIABLE: ScriptCall(BUILD_MODULES, "build", arguments).line},
+    )
+    last_lines: deque[str] = deque(maxlen=LAST_LINES)
+    label = f"Compiling {len(names)} FlashInfer module(s) on {placement.node.host}"
+    with console.progress(label) as report:
+
+        def on_line(_: ContainerPlan, line: str) -> None:
+            if step := _NINJA_STEP.match(line):
+                report(int(step[1]), int(step[2]))
+            elif line.startswith("sparkwheels: "):
+                console.say(line.removeprefix("sparkwheels: "))
+            else:
+                last_lines.append(line[:200])
+
+        try:
+            run_together([plan_container(placement, options, spec)], on_line, one_service=False)
+        except Failure:
+            console.warn("\n".join(["vLLM will compile what is still missing:", *last_lines]))
