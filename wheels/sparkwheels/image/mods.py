@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sparkwheels.core.home import Home
@@ -28,7 +28,7 @@ def add_mods(
     program: str,
     cpu: Cpu,
     image: str,
-    mods: Mapping[str, Path] | Sequence[Path],
+    mods: Mapping[str, Path],
     env: Mapping[str, str] = {},
 ) -> str:
     """Return the tag of `image` with the mods applied, in order.
@@ -36,8 +36,6 @@ def add_mods(
     `mods` are folders, by the names that the recipe gives them. They see `env` without its
     secrets, and none of it stays in the image.
     """
-    if not isinstance(mods, Mapping):
-        mods = {folder.name: folder for folder in mods}
     script = SCRIPTS / "apply_mods.py"
     folders = {f"{MOUNT}/{n}/{mod.name}": mod.resolve() for n, mod in enumerate(mods.values())}
     names = ", ".join(mod.name for mod in mods.values())

@@ -46,10 +46,6 @@ def require_inputs(spec: ModelSpec) -> None:
     _require_folders(spec)
 
 
-def require_model_directory(directory: Path) -> None:
-    folders.require_whole(ModelSource("model", str(directory), directory=directory))
-
-
 def distribute(home: Home, spec: ModelSpec, nodes: Sequence[Node]) -> list[Distributed]:
     """Bring the model to the nodes, with every other repository and folder that it needs.
 

@@ -16,7 +16,6 @@ from sparkwheels.serving.model_recipes.find_mods import Mod
 from sparkwheels.serving.model_recipes.model_recipe import ModelRecipe, setting_name
 from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.serving.model_recipes.origin import find_model
-from sparkwheels.serving.model_recipes.origin import read_recipe as read_recipe
 from sparkwheels.serving.model_recipes.recipe_command import SIZE_SETTINGS, as_flag, render_command
 from sparkwheels.serving.model_recipes.volumes import Volume, recipe_volumes, users_volumes
 from sparkwheels.util.errors import BadInput, about
