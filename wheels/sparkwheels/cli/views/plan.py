@@ -29,7 +29,7 @@ def as_data(forecast: Forecast) -> dict[str, Any]:
                 "key": target.key,
                 "action": wheel.action,
                 "why": wheel.why,
-                "inputs": target.identity,
+                "inputs": {"cpu": "any", **target.identity},  # A pure wheel's key names no CPU.
                 "kind": estimate.kind if estimate else None,
                 "files": estimate.compiles.files if estimate else 0,
                 "seconds": round(estimate.seconds) if estimate else 0,
