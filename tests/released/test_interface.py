@@ -66,5 +66,5 @@ def test_json_fields_and_routes(tmp_path):
         tour.bundle_a_repack()
         tour.run_the_other_tasks(*releases)
         tour.run_the_image_tasks()
-    for answer, fields in RELEASED["json"].items():
-        assert set(fields) <= set(tour.fields[answer]), answer
+    lost = {name: set(had) - set(tour.fields[name]) for name, had in RELEASED["json"].items()}
+    assert {name: fields for name, fields in lost.items() if fields} == {}
