@@ -7,6 +7,7 @@ import platform
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -136,3 +137,29 @@ def install(venv: Path, line: list[str], prefix: Iterable[str] = ()) -> dict[str
     process.run([*prefix, *(pip if line[0] == "pip" else [find_uv_bin()]), *line[1:]], env=env)
     found = (path.stem.partition("-") for path in venv.glob("lib/*/site-packages/*.dist-info"))
     return {name: version for name, _, version in found if name != "sparkwheels_stack"}
+
+
+@contextmanager
+def second_host() -> Iterator[list[str]]:
+    """Yield the words that run a command on 10.0.0.2, whose only link leads here, to 10.0.0.1."""
+    with background(["unshare", "--net", "sleep", "infinity"]) as pid:
+        while os.readlink(f"/proc/{pid}/ns/net") == os.readlink("/proc/self/ns/net"):
+            time.sleep(0.01)
+        there = ["nsenter", "--net", "--target", str(pid)]
+        process.run(f"ip link add head type veth peer name node netns {pid}".split())
+        for prefix, link, number in (([], "head", 1), (there, "node", 2)):
+            process.run([*prefix, *f"ip address add 10.0.0.{number}/24 dev {link}".split()])
+            process.run([*prefix, "ip", "link", "set", link, "up"])
+        yield there
+
+
+def nginx(work: Path, root: Path, address: str) -> list[str]:
+    temporary = "".join(
+        f"{kind}_temp_path {work};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (work / "nginx.conf").write_text(
+        f"daemon off; user root; worker_processes auto; pid {work}/nginx.pid; events {{}}"
+        f"http {{ sendfile on; tcp_nopush on; access_log off; {temporary}"
+        f"types {{ text/html html; }} server {{ listen {address}; root {root}; }} }}"
+    )
+    return ["nginx", "-e", str(work / "nginx.log"), "-c", str(work / "nginx.conf")]

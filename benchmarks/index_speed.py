@@ -22,6 +22,7 @@ from index_lab import (
     Rows,
     background,
     make_wheel,
+    nginx,
     send,
     serving,
 )
@@ -44,7 +45,7 @@ def speed(work: Path) -> Rows:
         filled_index(work / "small", wheel, 20) as ours,
         filled_index(work / "large", wheel, 200) as larger,
         listening([*stock, "--disable-fallback", str(plain)], STOCK_PORT) as stock_pid,
-        listening(nginx(work, plain), NGINX_PORT) as nginx_pid,
+        listening(nginx(work, plain, f"127.0.0.1:{NGINX_PORT}"), NGINX_PORT) as nginx_pid,
     ):
         port, page = ours.options.port, "/bench/simple/big/"
         (plain / "page").write_bytes(requests.get(ours.options.own_url + page).content)
@@ -115,18 +116,6 @@ def filled_index(root: Path, wheel: Path, count: int) -> Iterator[daemon.IndexPr
                 alias = {**record, "filename": name, "version": version}
                 store.write_json(store.record_path(name), alias)
         yield server
-
-
-def nginx(work: Path, root: Path) -> list[str]:
-    temporary = "".join(
-        f"{kind}_temp_path {work};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (work / "nginx.conf").write_text(
-        f"daemon off; user root; worker_processes auto; pid {work}/nginx.pid; events {{}}"
-        f"http {{ sendfile on; tcp_nopush on; access_log off; {temporary}"
-        f"server {{ listen 127.0.0.1:{NGINX_PORT}; root {root}; }} }}"
-    )
-    return ["nginx", "-e", str(work / "nginx.log"), "-c", str(work / "nginx.conf")]
 
 
 @contextmanager

@@ -45,8 +45,9 @@ class Release(Frozen):
     models: tuple[str, ...] = Field((), exclude_if=lambda models: not models)
 
     def for_python(self, python: str) -> Self:
-        """Return the release with the wheels that a host with this Python installs."""
+        """Return the release as if built with this Python: `wheels` are those that it installs."""
         tag = f"cp{python.replace('.', '')}"
         swaps = {w.name: w for w in self.other_pythons if f"-{tag}-{tag}-" in w.filename}
         wheels = tuple(swaps.get(wheel.name, wheel) for wheel in self.wheels)
-        return self.model_copy(update={"wheels": wheels})
+        others = tuple(w for w in (*self.wheels, *self.other_pythons) if w not in wheels)
+        return self.model_copy(update={"python": python, "wheels": wheels, "other_pythons": others})

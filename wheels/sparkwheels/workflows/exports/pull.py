@@ -118,14 +118,15 @@ def _stage_and_prove(
             connection = index.connect(home, project.vault.upstream)
             connecting = pool.submit(stack.enter_context, connection)
             pool.submit(install_dependencies, project.host, project.name, dependencies)
-            release = audited(project.profile, project.vault, release, paths)
+            # This host may have another Python than the publisher's, and tests what it can run.
+            tested = release.for_python(project.engine.toolchain.python)
+            tested = audited(project.profile, project.vault, tested, paths)
             client = connecting.result()
             for wheel, path in paths.items():
                 client.store(path, wheel.sha256)
-            client.stage(release)
+            client.stage(release.model_copy(update={"audit": tested.audit}))
         with _timed(seconds, "smoke"):
-            installable = release.for_python(project.engine.toolchain.python)
-            prove(project, client, installable, gpu=request.gpu, seconds=request.smoke_seconds)
+            prove(project, client, tested, gpu=request.gpu, seconds=request.smoke_seconds)
 
 
 def _require_names_free(home: Home, release: Release) -> None:
