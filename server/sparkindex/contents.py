@@ -5,7 +5,7 @@ from sparkindex.state import State, all_wheels
 from sparkindex.store import Store
 
 Hashes = dict[str, str | None]
-"""File names, each with the sha256 that it must have. None where only its record can say."""
+"""File names, each with the sha256 that it must have. None if only the file's record has it."""
 
 
 def wheels_of(store: Store, state: State, profile: str, release: str) -> Hashes:

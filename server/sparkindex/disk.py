@@ -72,7 +72,7 @@ def _matches(file: BufferedReader, sha256: str) -> bool:
     try:
         return hashlib.file_digest(file, "sha256").hexdigest() == sha256
     except OSError as error:
-        if error.errno != errno.EIO:  # Only a bad sector is the file's own fault.
+        if error.errno != errno.EIO:  # Only a bad sector counts as damage to the file.
             raise
         return False
 

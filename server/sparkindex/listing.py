@@ -63,7 +63,8 @@ class Listing:
                 wanted = {names.project_name(pin["name"]) for pin in locked_dependencies(manifest)}
                 upstream |= wanted - set(map(names.project_of, kept["mirror"]))
         self._add_files(name for name in loose if names.project_of(name) not in owned)
-        # A name is either listed or redirected, so one CPU's mirror must not strand the other's.
+        # A name is either listed or redirected. If one CPU's release still needs the redirect, the
+        # other CPU's mirrored files stay unlisted.
         redirected = upstream - set(self._filenames)
         self._add_files(name for name in mirrored if names.project_of(name) not in redirected)
         # A release that locks the public package needs it, whatever other releases build.
@@ -78,7 +79,7 @@ def current(store: Store, profile: str, release: str | None) -> Listing:
     """Return the current listing. It is cached until the store is written to."""
     state_path = store.state_path(profile)
     if not state_path.parent.exists():
-        # No redirect: nobody has said yet which names are this profile's own.
+        # Do not redirect: no build has claimed this profile's names yet.
         raise Missing(f"there is no profile {profile} on this index yet")
     # Every write passes through incoming/, including a repair that leaves the state as it is.
     version = _version_of(state_path), _version_of(store.root / "incoming")

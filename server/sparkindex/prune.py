@@ -27,7 +27,7 @@ ARTIFACT_GRACE_SECONDS = DAY_SECONDS  # Another host's build may be using it now
 @dataclass
 class PruneResult:
     sizes: dict[Path, int] = field(default_factory=dict)
-    dropped: list[Manifest] = field(default_factory=list)  # Those that could be read.
+    dropped: list[Manifest] = field(default_factory=list)  # The readable manifests only.
     kept_wheels: set[str] = field(default_factory=set)  # File names.
     skipped_profiles: list[str] = field(default_factory=list)  # Their state is damaged.
 
@@ -105,7 +105,7 @@ def _unneeded_files(store: Store, needed: Hashes, released: Hashes) -> list[Path
             (kept_hashes if wanted else dropped_hashes).add(record["sha256"])
     blobs = sorted(path for path in store.root.glob("files/*") if path.stem not in kept_hashes)
     if any(sha256 is None and not store.record(name) for name, sha256 in needed.items()):
-        # A needed file has lost its record, so any bytes with no name may be its own.
+        # A needed file has lost its record. Keep all unnamed bytes, since it may be among them.
         blobs = [path for path in blobs if path.stem in dropped_hashes]
     return [*records, *blobs]
 

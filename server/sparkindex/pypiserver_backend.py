@@ -63,7 +63,7 @@ class Pypiserver:
             backend_arg="simple-dir",
             authenticate=["update"],
             auther=lambda _user, token: settings.may_write(token),
-            overwrite=True,  # Leaves it to the backend, which takes only the same bytes again.
+            overwrite=True,  # Our backend accepts a name again only with the same bytes.
             disable_fallback=settings.upstream is None,
             fallback_url=settings.upstream or "",
         )
@@ -76,7 +76,7 @@ class Pypiserver:
         return self._answer(depth)
 
     def upload(self, profile: str | None, form: Form) -> Any:
-        """Give pypiserver a form that is parsed already. Its own parser copies a file thrice."""
+        """Give pypiserver a form that is parsed already. Its own parser makes three copies."""
         if form.fields.get(":action") != "file_upload":
             raise Refused("the only :action is file_upload; index.yank withdraws a file")
         post = FormsDict(form.fields)

@@ -14,7 +14,7 @@ from sparkindex.state import (
 
 
 def rebuild_state(profile: str, manifests: list[Manifest], records: list[FileRecord]) -> State:
-    """Return the releases and their promotions. Smoke results, mirrors and yanks cannot be had."""
+    """Return the releases and their promotions. Smoke results, mirrors and yanks are lost."""
     state = empty_state()
     by_name = {record["filename"]: record for record in records}
     for manifest in manifests:

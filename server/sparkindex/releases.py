@@ -103,7 +103,7 @@ def promote(store: Store, profile: str, release: str, age: float | None = None) 
         is_live = standing(state, release) == "promoted"
         clock = time.time()
         started = clock - (age or 0)
-        # A stored time in the future means that the clock was set back, and so proves nothing.
+        # Ignore a stored time that lies in the future: the clock was set back since.
         is_older = started < state.get("build_started", {}).get(cpu, 0) <= clock
         if is_older and not is_live:
             raise Superseded(
@@ -176,7 +176,7 @@ def check_loose(store: Store, state: State, profile: str, filename: str) -> None
 def add_loose(store: Store, profile: str, filename: str, incoming: Incoming) -> None:
     """Store a file that belongs to no release, and list it at once."""
     check_loose(store, store.state(profile), profile, filename)
-    # Hosts may have locked this file, so even when it is lost no other takes its name.
+    # Hosts may have locked this file's hash, so keep its name even if the file is lost.
     if (first := store.record(filename)) and first["sha256"] != incoming.sha256:
         raise Conflict(f"{filename} already exists, with other content")
     record = add_distribution(store, filename, incoming)

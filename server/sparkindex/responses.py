@@ -53,7 +53,7 @@ def download(path: Path, private: bool, freshness: str = IMMUTABLE) -> Any:
     if _client_has(headers["ETag"]):
         file.close()
         return HTTPResponse(status=304, headers=headers)
-    if unchanged and re.fullmatch(r"bytes=(\d+-\d*|-\d+)", wanted):  # Other forms get it whole.
+    if unchanged and re.fullmatch(r"bytes=(\d+-\d*|-\d+)", wanted):  # Else send the whole file.
         spans = list(parse_range_header(wanted, size))
         if not spans:
             file.close()

@@ -137,7 +137,7 @@ def rollback_order(state: State, cpu: str) -> list[str]:
     return [release for release in reversed(trail) if release in state["releases"]]
 
 
-# These tell a document from one that is damaged but still JSON. They run on every read.
+# These catch a document that is damaged but still valid JSON. They run on every read.
 
 
 def is_artifact(document: Any) -> bool:

@@ -44,7 +44,7 @@ SILENT_WAIT_SECONDS = 2  # Our own writers hold the lock for less than this.
 
 class Store:
     def __init__(self, root: Path, report_wait: Callable[[str], object] = print) -> None:
-        """`report_wait` gets a message when the lock is slow to come, as during a backup."""
+        """`report_wait` is called when we have to wait for the lock, as during a backup."""
         self.root = root
         self._report_wait = report_wait
         self._thread = threading.local()
@@ -170,7 +170,7 @@ class Store:
             yield Incoming(path, file)
         finally:
             path.unlink(missing_ok=True)
-            with suppress(OSError):  # On a full disk, the bytes that nobody wants do not fit.
+            with suppress(OSError):  # On a full disk, flushing the discarded file fails.
                 file.close()
 
     def abandoned(self) -> Iterator[Path]:
@@ -210,8 +210,8 @@ class Store:
     def add(self, incoming: Incoming, record: FileRecord, metadata: bytes | None) -> FileRecord:
         """Store a checked file under its name. The same bytes again replace a damaged copy.
 
-        Other bytes can take a name only when its own are lost. Builds are not all reproducible,
-        so otherwise that key could never be published again.
+        Different bytes may take a name only if the first file is lost. Otherwise a build that is
+        not reproducible could never publish that key again.
         """
         incoming.sync()  # The slow part, so not under the lock.
         with self.locked():

@@ -20,7 +20,7 @@ class Wheel(Frozen):
     sha256: Sha256
     size: int
     key: str
-    origin: str  # In words: what was compiled here, and what was taken from a release.
+    origin: str  # In words: what was compiled here, and what was taken from upstream's wheel.
     source: str  # In words: "vllm==0.35.0", or a repository and commit.
     patches: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Release(Frozen):
     other_pythons: tuple[Wheel, ...] = Field((), exclude_if=lambda wheels: not wheels)
     dependencies: tuple[PackagePin, ...]
     audit: dict[str, JsonValue]
-    # Those whose kernels the jit-cache holds. Left out if empty, for older versions' sake.
+    # The models whose kernels the jit-cache holds. Omitted if empty, so older versions can read it.
     models: tuple[str, ...] = Field((), exclude_if=lambda models: not models)
 
     def for_python(self, python: str) -> Self:

@@ -160,7 +160,7 @@ def prune(home: Home, keep: int, dry_run: bool) -> Pruned:
         console.warn(f"profile {profile}'s state is damaged, so it is kept whole; run index.verify")
     dropped = []
     for manifest in result.dropped:
-        with suppress(Failure):  # One that we cannot read is dropped all the same.
+        with suppress(Failure):  # An unreadable manifest is dropped, but not reported.
             dropped.append(as_release(manifest))
     for release in [] if dry_run else dropped:
         files.remove(definition_folder(home, release))

@@ -162,7 +162,7 @@ def _health_status(server: IndexProcess, timeout: float) -> int | None:
     host, port = server.options.own_host, server.options.port
     connection = http.client.HTTPConnection(host, port, timeout=timeout)
     if server.options.tls_cert:
-        # Its certificate is for the name that other hosts use, and this sends no secret.
+        # Skip verification: the certificate is for another name, and this sends no secret.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         connection = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)

@@ -1,6 +1,5 @@
 """Send one request to an index, and turn a refusal into a typed failure."""
 
-import time
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 5
 READ_SECONDS = 30
 SLOW_SECONDS = 600  # For an answer that waits while gigabytes are written or hashed.
-RETRY_PAUSES_SECONDS = (0, 1, 2)
 TOKEN_HINT = f"Set {TOKEN_VARIABLE} to what `sparkwheels index.token` prints on the index's host."
 
 
@@ -47,9 +45,20 @@ def call(address: Address, method: str, route: str, *, slow: bool = False, **bod
 def _exchange(address: Address, method: str, route: str, **options: Any) -> "Response":
     """Return an answer that really came from a sparkwheels index."""
     import requests
+    from urllib3 import Retry
 
+    # Try for long enough to outlast a restart. Only a GET is sent again once it has arrived.
+    retries = Retry(3, read=1, other=0, allowed_methods={"GET"}, backoff_factor=0.5)
     try:
-        answer = _send_with_retries(address, method, route, **options)
+        answer = http.request(
+            method,
+            f"{address.url}/{route}",
+            retries=retries,
+            auth=(USER, address.token) if address.token else None,
+            headers={"Prefer": "wait=2"},
+            allow_redirects=False,
+            **options,
+        )
     except requests.exceptions.SSLError as error:
         raise Unreachable(
             f"TLS with the index at {address.url} failed: {_reason(error)}",
@@ -66,32 +75,6 @@ def _exchange(address: Address, method: str, route: str, **options: Any) -> "Res
             f"Check {URL_VARIABLE}, and any proxy on the way.",
         )
     return answer
-
-
-def _send_with_retries(address: Address, method: str, route: str, **options: Any) -> "Response":
-    """Send a request, trying for long enough to outlast a restart where that is safe."""
-    import requests
-
-    send = partial(
-        http.request,
-        method,
-        f"{address.url}/{route}",
-        auth=(USER, address.token) if address.token else None,
-        headers={"Prefer": "wait=2"},
-        allow_redirects=False,
-        **options,
-    )
-    for pause in RETRY_PAUSES_SECONDS:
-        try:
-            return send()
-        except requests.exceptions.SSLError:
-            raise
-        except requests.ConnectionError as error:
-            never_arrived = isinstance(root_cause(error), ConnectionRefusedError)
-            if method != "GET" and not never_arrived:
-                raise
-        time.sleep(pause)
-    return send()
 
 
 def _reason(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Gets hold of the very files that a release has published."""
+"""Get the exact files that a release has published."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from sparkwheels.util import files
 
 @contextmanager
 def wheels_of(home: Home, release: Release) -> Iterator[list[Path]]:
-    """This host's copy of each wheel where it has the same bytes, else one from the index."""
+    """Yield each wheel's path: this host's copy if its hash matches, or else a download."""
     paths = {wheel: home.wheels / wheel.key / wheel.filename for wheel in release.wheels}
     absent = [
         w for w, path in paths.items() if not path.is_file() or files.sha256(path) != w.sha256
