@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from sparkwheels.audit.report import Library, Report, WheelReport, total
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 VERDICTS = ("native", "JIT", "too new", "unloadable")
+NAME_WIDTH = 26  # With the counts, the table then fits 80 columns.
 MAX_ROWS = 30  # A jit-cache has hundreds of modules; the findings name those that matter.
 
 
@@ -19,10 +21,10 @@ def render(report: Report) -> "list[RenderableType]":
     parts: list[RenderableType] = []
     for wheel in report.wheels:
         if not wheel.libraries:
-            parts += [f"{wheel.filename}: no device code", ""]
+            parts += [f"{wheel.name}: no device code", ""]
             continue
         for arch in report.arch:
-            heading = f"{wheel.filename} on {arch} with driver {report.driver}: kernels (fatbins)"
+            heading = f"{wheel.name} on {arch} with driver {report.driver}: kernels (fatbins)"
             table = console.table(("library", *VERDICTS, "holds"), _library_rows(wheel, arch))
             parts += [heading, table, ""]
     for arch in report.arch:
@@ -50,9 +52,19 @@ def _library_rows(wheel: WheelReport, arch: str) -> Iterator[Sequence[str]]:
     if len(libraries) > MAX_ROWS:
         yield _row(f"{len(libraries):,} libraries", libraries, arch)
     else:
-        yield from (_row(library.path, [library], arch) for library in libraries)
+        yield from (_row(_short(library.path), [library], arch) for library in libraries)
     if loose:
-        yield _row(loose[0].path if len(loose) == 1 else f"{len(loose):,} loose files", loose, arch)
+        label = _short(loose[0].path) if len(loose) == 1 else f"{len(loose):,} loose files"
+        yield _row(label, loose, arch)
+
+
+def _short(path: str) -> str:
+    """Shorten a long path to its file's name, and a long name to its two ends."""
+    if len(path) <= NAME_WIDTH:
+        return path
+    name = PurePosixPath(path).name.partition(".")[0]
+    half = (NAME_WIDTH - 3) // 2
+    return name if len(name) <= NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
 
 
 def _row(label: str, libraries: Sequence[Library], arch: str) -> Sequence[str]:

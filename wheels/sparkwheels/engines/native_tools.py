@@ -21,7 +21,8 @@ from sparkwheels.util.frozen import fingerprint
 
 PACKAGES = ("ccache", "g++-aarch64-linux-gnu", "python3")
 COPY_SCRIPT = SCRIPTS / "copy_native_tools.py"
-# Prints each tool's version, and the hash of a library that they build. $1 is Python.
+# Writes each tool's version to the file $2, and the hash of a library that they build.
+# $1 is Python.
 DESCRIBE = r"""
 exec >"$2"
 for tool in g++ as ld ccache "$1"; do "$tool" --version | head -n 1; done

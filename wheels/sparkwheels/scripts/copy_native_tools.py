@@ -8,11 +8,13 @@ the arm64 system's own, so those cannot differ from what a Spark would compile a
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 TARGET = "aarch64-linux-gnu"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
-PYTHON = f"{LIBRARIES}/python3"  # It finds the arm64 system's standard library from there.
+PYTHON_PREFIX = f"{LIBRARIES}/python"
+PYTHON = f"{PYTHON_PREFIX}/bin/python3"
 COMPILERS = ("cpp", "g++", "gcc")
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "strip")
 # The arm64 system has none of these folders, so each can be mounted whole.
@@ -36,6 +38,8 @@ def copy_programs(root: Path) -> None:
         copy(program, root / "usr/bin" / program.name)
     shutil.copytree("/usr/libexec/gcc-cross", root / "usr/libexec/gcc-cross")
     copy(sys.executable, root / PYTHON)
+    standard_library = Path(sysconfig.get_path("stdlib"))
+    shutil.copytree(standard_library, root / PYTHON_PREFIX / "lib" / standard_library.name)
     copy("/lib64/ld-linux-x86-64.so.2", root / "lib64/ld-linux-x86-64.so.2")
     for library in Path("/", LIBRARIES).glob("*.so*"):
         if library.is_symlink():
