@@ -31,8 +31,6 @@ from vllm.entrypoints.openai.api_server import build_app
 from vllm.plugins import load_general_plugins
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-args = make_arg_parser(FlexibleArgumentParser()).parse_args(sys.argv[1:])
-
 def open_routes(middleware, headers):
     args.middleware = middleware
     app = build_app(args, ("generate",))
@@ -52,10 +50,12 @@ def store_addresses(port):
     rows = [line.split() for path in Path("/proc/net").glob("tcp*") for line in path.open()]
     return [row[1][:-5] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
 
-guard, key, stores = list(args.middleware), {"Authorization": "Bearer hush"}, []
-found = {"host": args.host, "store by default": store_addresses(29501)}
+stores = []
+found = {"store by default": store_addresses(29501)}
 load_general_plugins()
 found["store"] = store_addresses(29502)
+args = make_arg_parser(FlexibleArgumentParser()).parse_args(sys.argv[1:])
+found["host"], guard, key = args.host, list(args.middleware), {"Authorization": "Bearer hush"}
 found["open by default"] = open_routes([], {})
 found["open"], found["open to the key"] = open_routes(guard, {}), open_routes(guard, key)
 print(json.dumps(found), flush=True)
