@@ -45,7 +45,11 @@ def respond(path, asked):
     time.sleep(count * float(os.environ.get("SECONDS_A_TOKEN", 0)))
     print("generated a token")
     text = flag("--says", "well ") * count
-    return 200, {"choices": [{"text": text}], "usage": {"completion_tokens": count}}
+    is_batch = isinstance(asked["prompt"], list) and not isinstance(asked["prompt"][0], int)
+    batch = len(asked["prompt"]) if is_batch else 1
+    logprobs = {"tokens": ["token_id:1"] * count, "top_logprobs": [{"token_id:1": -1.0}] * count}
+    choices = [{"index": index, "text": text, "logprobs": logprobs} for index in range(batch)]
+    return 200, {"choices": choices, "usage": {"completion_tokens": count * batch}}
 
 
 class Api(BaseHTTPRequestHandler):

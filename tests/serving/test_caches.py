@@ -1,12 +1,15 @@
 """What servers compile: how long it is kept, and how it reaches the other nodes."""
 
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from deploy.described import image
 from deploy.rig import shell_layer, tar_of, unique
 from serving.test_servers import python_layer
+from sparkwheels.core.pins import PackagePin
+from sparkwheels.core.release import Release, Wheel
 from sparkwheels.deploy.caches import jit_volumes, share
 from sparkwheels.deploy.containers import agent
 from sparkwheels.deploy.containers.launch import parse_options, place
@@ -26,15 +29,50 @@ def gen_otter_module():
         folder.mkdir(parents=True)
         (folder / "otter.so").write_text("jobs: " + os.environ["MAX_JOBS"])
         os.utime(folder / "otter.so", ns=(1, 1_700_000_000_123_456_789))
-    return types.SimpleNamespace(name="otter", write_ninja=None, build=build)
+    sources = [pathlib.Path("small.cu"), pathlib.Path("gemm_grouped_sm120.cu")]
+    return types.SimpleNamespace(name="otter", sources=sources, write_ninja=None, build=build)
 """
 
 
+def release(nvcc="13.0.88", fastapi="1", source="vllm==1", **keys):
+    versions = {"nvidia-cuda-nvcc": nvcc, "fastapi": fastapi}
+    keys = {"vllm": "v", "flashinfer-python": "f", "triton": "t"} | keys
+    return Release.model_construct(
+        base="debian",
+        cpu="aarch64",
+        python="3.12",
+        dependencies=[PackagePin(name=n, version=v, files={}) for n, v in versions.items()],
+        wheels=[
+            Wheel.model_construct(name=name, key=key, version=f"1+{key}", source=source)
+            for name, key in keys.items()
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "emptied"),
+    [
+        ({"flashinfer-jit-cache": "more modules"}, ""),
+        ({"vllm": "patched"}, "vllm"),
+        ({"fastapi": "2"}, "vllm"),
+        ({"vllm": "newer", "source": "vllm==2"}, "vllm models"),
+        ({"flashinfer-python": "patched"}, "flashinfer vllm"),
+        ({"triton": "other"}, "kernels vllm"),
+        ({"nvcc": "13.1.0"}, "flashinfer kernels vllm models"),
+    ],
+)
+def test_a_cache_is_keyed_by_what_it_depends_on(change, emptied):
+    profile = SimpleNamespace(image=SimpleNamespace(replace=()))
+    old, new = (jit_keys.labels(profile, each) for each in (release(), release(**change)))
+    changed = [name.removeprefix(jit_keys.LABEL) for name in old if old[name] != new[name]]
+    assert changed == emptied.split()
+
+
 def test_the_same_mods_keep_their_kernels_from_one_release_to_the_next():
-    def flashinfer_volume(release, mods_key=None):
+    def flashinfer_volume(release_id, mods_key=None):
         labels = {jit_keys.LABEL + "flashinfer": "abc"}
         labels |= {naming.MODS_LABEL: "mod", mods.KEY_LABEL: mods_key} if mods_key else {}
-        return jit_volumes.volumes(image(release, **labels))[f"{jit_volumes.ROOT}/flashinfer"]
+        return jit_volumes.volumes(image(release_id, **labels))[f"{jit_volumes.ROOT}/flashinfer"]
 
     assert flashinfer_volume("old", "one") == flashinfer_volume("new", "one")
     assert len({flashinfer_volume("new", key) for key in (None, "one", "two")}) == 3
@@ -50,7 +88,7 @@ def test_a_module_is_compiled_once_and_reaches_the_other_node_unchanged(rig, mon
     options = parse_options(HostList(tuple(map(Host.parse, hosts))))
     head, worker = placements = place(tag, options)
 
-    monkeypatch.setattr(precompile.clashes, "unclaimed_memory", lambda node: 5 * 10**9)
+    monkeypatch.setattr(precompile.clashes, "unclaimed_memory", lambda node: 20 * 10**9)
     precompile.compile_modules(head, options, {"PYTHONPATH": "/site"}, ["unknown", "otter"])
     assert "KeyError: 'unknown'" in capsys.readouterr().err
     share.share_caches(placements)

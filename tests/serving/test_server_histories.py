@@ -145,12 +145,12 @@ class History:
 
 STEPS = (
     History.serve_and_be_killed,
-    History.serve_again_while_its_node_is_cut_off,
-    History.kill_a_container,
     History.damage_a_record,
-    History.stop,
     History.stop_what_is_not_ours,
+    History.serve_again_while_its_node_is_cut_off,
     History.edit_and_download,
+    History.kill_a_container,
+    History.stop,
 )
 
 
@@ -164,9 +164,11 @@ def test_every_running_container_is_listed_and_can_be_stopped(rig, tmp_path, see
     with open_hub() as hub:
         history = History(rig, hub, tmp_path, seed)
         steps = [*STEPS * rounds, *[History.serve] * 3 * (rounds - 1)]
-        history.random.shuffle(steps)
+        if rounds > 1:  # In their own order, the steps need the fewest new servers.
+            history.random.shuffle(steps)
         for step in steps:
-            for each in [step] if history.running else [History.serve, step]:
+            needs_server = not history.running and step != History.serve_and_be_killed
+            for each in [History.serve, step] if needs_server else [step]:
                 print(each.__name__, *history.running.values())
                 each(history)
                 history.check()

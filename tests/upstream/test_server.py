@@ -103,7 +103,7 @@ def test_a_module_compiled_beforehand_is_not_compiled_again_on_another_node(sand
         argv = ["sh", "-c", f'"$@" {redirection}', "sh", *script_call.loader("python")]
         return sandbox.adding(variable).run("", *argv)
 
-    call(precompile.BUILD_MODULES, "build", generator=generator.read_text(), most_jobs={name: 2})
+    call(precompile.BUILD_MODULES, "build", **precompile.build_call([name], 5 << 30).arguments)
     files, packed = SCRIPTS / "cache_files.py", sandbox.path("packed")
     names = json.loads(call(files, "listing", root=cache))
     assert any(path.endswith(f"/{name}.so") for path in names)

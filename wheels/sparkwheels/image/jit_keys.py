@@ -8,7 +8,13 @@ from sparkwheels.profile import Profile
 from sparkwheels.util.frozen import fingerprint
 
 LABEL = "sparkwheels.jit."  # And then a cache's name.
-CACHES = ("flashinfer", "kernels", "vllm")
+# Each cache's folder, under the one that holds them all.
+CACHES = {
+    "flashinfer": "flashinfer",
+    "kernels": "kernels",
+    "vllm": "vllm",
+    "models": "vllm/modelinfos",
+}
 # The beginnings of the names of the CUDA toolkit's packages, and of those that kernels link to.
 TOOLKIT = ("nvidia-", "cuda-", "torch", "apache-tvm-ffi", "triton", "flashinfer")
 KERNEL_LIBRARIES = ("b12x", "humming", "quack", "tilelang")
@@ -22,10 +28,13 @@ def labels(profile: Profile, release: Release) -> dict[str, str]:
 
     toolkit = [release.base, release.cpu, release.python, pins(*TOOLKIT), profile.image.replace]
     wheels = {wheel.name: wheel.key for wheel in release.wheels if wheel.name not in PREBUILT}
+    vllm = [[w.version.partition("+")[0], w.source] for w in release.wheels if w.name == "vllm"]
     inputs = {
         "flashinfer": [toolkit, wheels.get("flashinfer-python")],
         "kernels": [toolkit, wheels.get("triton"), pins(*KERNEL_LIBRARIES)],
         # A graph is traced through the Python of any package.
         "vllm": [toolkit, wheels, [[pin.name, pin.version] for pin in release.dependencies]],
+        # What each model's class supports. vLLM drops an entry when the model's file changes.
+        "models": [toolkit, vllm],
     }
     return {LABEL + cache: fingerprint(inputs[cache])[:12] for cache in CACHES}

@@ -40,9 +40,9 @@ def volumes(image: StoredImage) -> dict[str, str]:
     has_mods = naming.MODS_LABEL in image.labels
     suffix = f"-{_label(image, mods.KEY_LABEL)[:12] or content}" if has_mods else ""
     found = {ROOT: f"{PREFIX}{_label(image, naming.RELEASE_LABEL) or content}{suffix}"}
-    for cache in jit_keys.CACHES:
+    for cache, folder in jit_keys.CACHES.items():
         if key := _label(image, jit_keys.LABEL + cache):
-            found[f"{ROOT}/{cache}"] = f"{PREFIX}{cache}-{key}{suffix}"
+            found[f"{ROOT}/{folder}"] = f"{PREFIX}{cache}-{key}{suffix}"
     return found
 
 

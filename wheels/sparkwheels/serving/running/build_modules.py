@@ -6,24 +6,32 @@ It runs in a runtime image through `ScriptCall`.
 import os
 import sys
 import traceback
+from fnmatch import fnmatch
 from typing import Any
 
+Costs = list[tuple[str, int]]  # Globs of object files, with the bytes that compiling one takes.
 
-def build(generator: str, most_jobs: dict[str, int]) -> None:
-    """Build each module with at most that many compilers. `generator` is by_name.py's source."""
+
+def build(names: list[str], budget: int, costs: Costs, generator: str) -> None:
+    """Build each module with as many compilers as fit. `generator` is by_name.py's source."""
     import flashinfer.aot  # noqa: F401 (it imports every module's generator)
 
     by_name: dict[str, Any] = {}
     exec(generator, by_name)
     failed = False
-    for number, (name, memory_allows) in enumerate(most_jobs.items(), 1):
-        jobs = min(memory_allows, len(os.sched_getaffinity(0)))
-        print(f"sparkwheels: {number} of {len(most_jobs)}, with {jobs} job(s): {name:.50}")
-        os.environ["MAX_JOBS"] = str(jobs)
+    for number, name in enumerate(names, 1):
         try:
             spec = by_name["generate"](name) or by_name["modules_without_arguments"]()[name]
+            largest = max(_memory(f"{name}/_{path.stem}.cuda.o", costs) for path in spec.sources)
+            jobs = max(1, min(budget // largest, len(os.sched_getaffinity(0))))
+            print(f"sparkwheels: module {number} of {len(names)}, {jobs} job(s): {name:.48}")
+            os.environ["MAX_JOBS"] = str(jobs)
             spec.build(verbose=True, need_lock=True)
         except Exception:  # FlashInfer refuses with errors of any type.
             traceback.print_exc(limit=0)
             failed = True
     sys.exit(failed)
+
+
+def _memory(output: str, costs: Costs) -> int:
+    return next(memory for glob, memory in costs if fnmatch(output, glob))

@@ -33,7 +33,7 @@ def server_container(
         env={
             "VLLM_ENGINE_READY_TIMEOUT_S": str(ENGINE_READY_SECONDS),
             **command.env,
-            **address_variables(placement, command.words),
+            **address_variables(placement, command.words),  # A recipe cannot change these.
         },
         secrets=command.secrets,
         labels=claim.labels(placement.node, is_head=not rank),
@@ -52,11 +52,16 @@ def server_container(
 
 def address_variables(placement: Placement, words: Sequence[str]) -> dict[str, str]:
     """Keep vLLM's own sockets to the link or to loopback. By default they take the LAN port."""
-    if placement.link:
-        return {"VLLM_HOST_IP": placement.link.address}
-    if vllm_flags.has_flag(words, *REACHING_OUT):
+    uses_ray = any(vllm_flags.value_of(words, flag) == "ray" for flag in vllm_flags.BACKENDS)
+    if link := placement.link:
+        address, interface = link.address, link.interface.name
+    elif uses_ray or vllm_flags.has_flag(words, *REACHING_OUT):
         return {}
-    return {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    else:
+        address, interface = "127.0.0.1", "lo"
+    # NCCL takes a name as a prefix, unless "=" comes first.
+    interfaces = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+    return {"VLLM_HOST_IP": address, **interfaces}
 
 
 def _plugin_files(module: str, source: str) -> dict[str, str]:

@@ -24,7 +24,7 @@ class ServeFlags:
     no_key: Annotated[bool, NO_KEY_HELP] = False
     name: Annotated[str, "What to call the server (default: after the recipe or the model)."] = ""
     restart: Annotated[bool, "Start it again after a failure or a reboot."] = False
-    check: Annotated[bool, "Whether to ask first if the release can serve the model."] = True
+    check: Annotated[bool, "Whether to check the model, and a new release's kernels, first."] = True
     probe: Annotated[bool, "Whether the model must answer a request to count as ready."] = True
     timeout: Annotated[str, "Give up after this many seconds without progress."] = "1800"
     profile: Annotated[

@@ -30,7 +30,7 @@ def run_command(
     """Give a `vllm serve` its memory limit, address and key. Return None for any other command."""
     if not words:
         raise BadInput("there is no command to run", "Add one, like: -- vllm serve MODEL")
-    if not vllm_flags.is_serve(words):
+    if not vllm_flags.is_serve(words) or vllm_flags.has_flag(words, "--help", "-h"):
         if expose or no_key:
             hint = "Any other command listens where it chooses."
             raise BadInput("--expose and --no-key are only for `vllm serve`", hint)

@@ -19,8 +19,9 @@ from sparkwheels.deploy.containers.launch import (
 from sparkwheels.deploy.containers.run import run_together
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.engines.commands import ContainerSpec
-from sparkwheels.recipes.flashinfer.costs import ALL_MODULES, module_cost
+from sparkwheels.recipes.flashinfer.costs import ALL_MODULES, FILE_COSTS
 from sparkwheels.recipes.flashinfer.jit_cache import LISTING
+from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY
 from sparkwheels.serving.running import clashes
 from sparkwheels.util import console, script_call
 from sparkwheels.util.errors import Failure
@@ -38,21 +39,25 @@ def jobs_beside(claim: clashes.Claim, node: Node) -> int:
     return max(1, min(MOST_JOBS_BESIDE_WEIGHTS, left // ALL_MODULES.memory))
 
 
+def build_call(names: Sequence[str], budget: int) -> ScriptCall:
+    """Return the call that compiles these modules in an image, in `budget` bytes of memory."""
+    costs = [*((glob, memory) for glob, memory, _ in FILE_COSTS), ("*", DEFAULT_MEMORY)]
+    generator = (LISTING / "by_name.py").read_text(encoding="utf-8")
+    arguments = {"names": list(names), "budget": budget, "costs": costs, "generator": generator}
+    return ScriptCall(BUILD_MODULES, "build", arguments)
+
+
 def compile_modules(
     placement: Placement, options: LaunchOptions, env: Mapping[str, str], names: Sequence[str]
 ) -> None:
     """Compile modules into a node's cache. One that fails is left for vLLM to try."""
     budget = clashes.unclaimed_memory(placement.node) - RESERVE_AT_LEAST
-    arguments = {
-        "generator": (LISTING / "by_name.py").read_text(encoding="utf-8"),
-        "most_jobs": {name: max(1, budget // module_cost(name).memory) for name in names},
-    }
     spec = ContainerSpec(
         placement.reference,
         script_call.loader("python3", "-u"),
         name=f"sparkwheels-compile-{os.urandom(4).hex()}",
         env=env,
-        secrets={script_call.VARIABLE: ScriptCall(BUILD_MODULES, "build", arguments).line},
+        secrets={script_call.VARIABLE: build_call(names, budget).line},
     )
     last_lines: deque[str] = deque(maxlen=LAST_LINES)
     label = f"Compiling {len(names)} FlashInfer module(s) on {placement.node.host}"

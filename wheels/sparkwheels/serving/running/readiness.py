@@ -55,12 +55,12 @@ class _Progress:
 
     def has_stalled(self) -> bool:
         quiet = time.monotonic() - self._last
-        if quiet > min(QUIET_SECONDS, self.stall_seconds) and self._is_compiling():
+        if quiet > min(QUIET_SECONDS, self.stall_seconds) and self.is_compiling():
             self._last = time.monotonic()
             return False
         return quiet > self.stall_seconds
 
-    def _is_compiling(self) -> bool:
+    def is_compiling(self) -> bool:
         """Say whether a compiler runs on some node. FlashInfer logs nothing while one does."""
         call, containers = ScriptCall(SCRIPTS / "compilers.py", "running"), self._server.containers
         answers = remote.try_each(lambda container: container.call(call), containers)
@@ -87,7 +87,7 @@ def wait_until_ready(
             answer = _first_answer(server, key, progress, must_answer)
             stopwatch.lap("API and first answer")
             if must_answer and answer.route == COMPLETIONS:
-                _warm_up(server, key, max(stall_seconds, ANSWER_SECONDS))
+                _warm_up(server, key, progress)
                 stopwatch.lap("warm-up")
     except Failure as failure:
         raise _stop_and_explain(server, failure) from None
@@ -116,18 +116,22 @@ def _first_answer(server: Server, key: str, progress: _Progress, must_answer: bo
         time.sleep(POLL_SECONDS)
 
 
-def _warm_up(server: Server, key: str, seconds: int) -> None:
+def _warm_up(server: Server, key: str, progress: _Progress) -> None:
     console.say("It answers. Warming it up, so that no client waits for a kernel.")
     head, url = server.containers[0].host, server.url_on_head
-    try:
-        fault = remote.call(
-            head, servers.API_CLIENT, "warm_up", None, url=url, key=key, seconds=seconds
-        )
-    except Failure as failure:  # Our connection broke, which says nothing against the server.
-        console.warn(f"the warm-up was cut short: {failure.message}")
-        return
-    if fault:
-        raise Failure(f"failed an ordinary request: {fault}", _NO_PROBE)
+    seconds = max(progress.stall_seconds, ANSWER_SECONDS)
+    while True:
+        try:
+            fault = remote.call(
+                head, servers.API_CLIENT, "warm_up", None, url=url, key=key, seconds=seconds
+            )
+        except Failure as failure:  # Our connection broke, which says nothing against the server.
+            console.warn(f"the warm-up was cut short: {failure.message}")
+            return
+        if not fault:
+            return
+        if not progress.is_compiling():  # Otherwise, the request only waited too long for it.
+            raise Failure(f"failed an ordinary request: {fault}", _NO_PROBE)
 
 
 def _stop_and_explain(server: Server, failure: Failure) -> Failure:

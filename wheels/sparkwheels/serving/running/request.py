@@ -16,7 +16,7 @@ from sparkwheels.serving.running.servers import ALL, server_name
 from sparkwheels.util.errors import BadInput
 
 # A server gets its models mounted. Online, vLLM would fetch a revision that we have not verified.
-OFFLINE = {"HF_HOME": MODELS, "HF_HUB_OFFLINE": "1"}
+OFFLINE = {"HF_HOME": MODELS, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
 HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 

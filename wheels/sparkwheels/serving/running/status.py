@@ -48,9 +48,11 @@ class ProbeResult(Frozen):
         return f"it answers {self.route} with {self.status}: {self.text}"
 
 
-def probe(server: Server, key: str, seconds: float) -> ProbeResult:
+def probe(server: Server, key: str | None, seconds: float) -> ProbeResult:
+    """Ask the model to do its job once. With None for the key, the server's own is looked up."""
     head, url = server.containers[0].host, server.url_on_head
     try:
+        key = servers.api_key(server) if key is None else key
         found = remote.call(
             head, servers.API_CLIENT, "probe", None, url=url, key=key, seconds=seconds
         )
@@ -81,7 +83,7 @@ def server_status(server: Server) -> ServerStatus:
     if not states <= {"running", "unreachable"}:
         return ServerStatus("stopped", nodes, reason, explain_nodes(read_logs(server, nodes)))
     if nodes[0].state == "running":
-        answer = probe(server, servers.api_key(server), HEALTH_SECONDS)
+        answer = probe(server, None, HEALTH_SECONDS)
         if answer.status in (400, 500):
             return ServerStatus("failing", nodes, str(answer))
         # A busy server may list its model, and have no token for us in so short a time.

@@ -60,7 +60,7 @@ def _from_release(
     stopwatch.lap("image")
     if flags.check and question.needs_image:
         missing = _check(project, question, release, image)
-    if any(node.host.is_local and node.gpus for node in nodes):
+    if flags.check and any(node.host.is_local and node.gpus for node in nodes):
         prove_kernels_once(home, release, plain, engines.container_program(options.engine))
     stopwatch.lap("check")
     return image, missing
