@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command, given_words
+from sparkwheels.cli.flags import find_workspace
 from sparkwheels.util import console
 
 if TYPE_CHECKING:
@@ -43,10 +44,8 @@ def stop(profile: str = DEFAULT_PROFILE) -> Outcome:
 
 
 def _build_of(profile: str) -> "BackgroundBuild":
-    from sparkwheels.core.home import Home
-    from sparkwheels.profile.workspace import Workspace
     from sparkwheels.workflows.building.background import BackgroundBuild
 
-    workspace = Workspace.find(Home.find())
+    workspace = find_workspace()
     name = workspace.profile_path(profile.strip()).stem.lower()
     return BackgroundBuild(workspace.home, name)

@@ -3,6 +3,9 @@ from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.flags import find_workspace
+from sparkwheels.core.home import Home
+from sparkwheels.core.platforms import PLATFORMS, parse_cpu
 from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
 
@@ -22,11 +25,9 @@ IMAGE_HELP = {
 
 
 def host_list(flag: str) -> "HostList":
-    from sparkwheels.core.home import Home
     from sparkwheels.deploy.hosts.host_lists import read_host_list
-    from sparkwheels.profile.workspace import Workspace
 
-    return read_host_list(flag or "localhost", Workspace.find(Home.find()))
+    return read_host_list(flag or "localhost", find_workspace())
 
 
 def named_hosts(flag: str) -> "tuple[Host, ...]":
@@ -36,8 +37,6 @@ def named_hosts(flag: str) -> "tuple[Host, ...]":
 def image_reference(profile: str, release: str, tag: str, platform: str = "") -> str:
     """Return the image that the flags name. By default, that is the promoted release's."""
     from sparkwheels import index
-    from sparkwheels.core.home import Home
-    from sparkwheels.core.platforms import parse_cpu
     from sparkwheels.deploy.hosts.images import RELEASE_ID_DIGITS, choose_reference
 
     choose_reference(profile, release, tag)  # Refuses bad flags before the index is asked.
@@ -69,7 +68,6 @@ def ship(
     platform: str = "",
 ) -> Outcome:
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
-    from sparkwheels.core.platforms import PLATFORMS, parse_cpu
     from sparkwheels.deploy.shipping.ship import common_cpu, ship
 
     targets = named_hosts(hosts)

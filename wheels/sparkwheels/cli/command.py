@@ -10,10 +10,10 @@ import select
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
@@ -24,9 +24,6 @@ from sparkwheels.cli import command_line, hints
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.urls import hide_passwords
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 DEFAULT_PROFILE = "spark"  # As a parameter's default, it gives way to the user's own default.
 HELP_FLAGS = ("--help", "-h")
@@ -49,7 +46,7 @@ class Outcome:
     """A task's result, for programs (`data`) and for people (`text`)."""
 
     data: object
-    text: "list[RenderableType]"
+    text: list[console.Printable]
     ok: bool = True
 
 
@@ -71,11 +68,12 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
     """Make a task whose flags are the function's parameters, plus --json and --debug.
 
     A parameter whose default is a tuple is a flag that can be repeated. One named `remainder` is no
-    flag: it gets the words after `--`.
+    flag: it gets the words after `--`. One whose type is a dataclass stands for a flag for each of
+    its fields, so that tasks can share flags. `Annotated` can give a field its help text.
     """
 
     def decorate(function: Callable[..., Outcome]) -> Task[Any]:
-        parameters = dict(inspect.signature(function).parameters)
+        parameters = {parameter.name: parameter for parameter in _flags_of(function)}
         wants_remainder = parameters.pop("remainder", None) is not None
         if wants_remainder:
             _tasks_with_remainder.add(name)
@@ -109,6 +107,9 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
 
                 given["profile"] = default_profile()
             given_words[:] = [name, *_as_words(given, defaults)]
+            for key, group in _groups_of(function).items():
+                own = given.keys() & {field.name for field in fields(group)}
+                given[key] = group(**{flag: given.pop(flag) for flag in own})
             return function(**given)
 
         def body(context: Context, json: bool = False, debug: bool = False, **given: Any) -> None:
@@ -124,10 +125,28 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
         body.__name__ = function.__name__
         signature = inspect.Signature([inspect.Parameter("context", kind), *flags])
         setattr(body, "__signature__", signature)  # noqa: B010
-        texts = {flag.name: (COMMON_HELP | flag_help)[flag.name] for flag in flags}
+        known = COMMON_HELP | flag_help | _annotated_help(parameters.values())
+        texts = {flag.name: known[flag.name] for flag in flags}
         return _Task(body, name, help=texts, auto_shortflags=False, iterable=repeatable)
 
     return decorate
+
+
+def _groups_of(function: Callable[..., object]) -> dict[str, Any]:
+    """Return the dataclasses of flags that a function takes, by its names for them."""
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
+
+
+def _flags_of(function: Callable[..., object]) -> Iterator[inspect.Parameter]:
+    """Yield a function's parameters, with each dataclass replaced by its fields."""
+    groups = _groups_of(function)
+    for name, parameter in inspect.signature(function).parameters.items():
+        yield from _flags_of(groups[name]) if name in groups else [parameter]
+
+
+def _annotated_help(flags: Iterable[inspect.Parameter]) -> dict[str, str]:
+    return {f.name: text for f in flags for text in getattr(f.annotation, "__metadata__", ())}
 
 
 def _as_words(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[str]:

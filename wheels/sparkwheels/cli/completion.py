@@ -4,20 +4,20 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
+from sparkwheels.cli.flags import find_workspace
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import PLATFORMS
-from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util.errors import Failure
 
 
 def _profiles() -> Iterable[str]:
-    return Workspace.find(Home.find()).profiles()
+    return find_workspace().profiles()
 
 
 def _recipes() -> Iterable[str]:
     from sparkwheels.serving.model_recipes.recipe_collections import open_collections
 
-    collections = open_collections(Workspace.find(Home.find()))
+    collections = open_collections(find_workspace())
     return (name for collection in collections for name in collection.recipes())
 
 

@@ -3,13 +3,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sparkwheels.cli.command import Outcome, command
+from sparkwheels.core.home import Home
 from sparkwheels.util import console
 
 
 @command("wheels.disk")
 def disk() -> Outcome:
     """Say where the disk went, images and volumes included, and what frees each part."""
-    from sparkwheels.core.home import Home
     from sparkwheels.workflows.housekeeping.disk import disk_use
 
     home = Home.find()

@@ -1,14 +1,12 @@
 from collections import Counter
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
+from sparkwheels.cli.cluster import named_hosts
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.core.home import Home
 from sparkwheels.util import console
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 @command(
@@ -27,14 +25,12 @@ def doctor(
     platform: str = "",
 ) -> Outcome:
     """Check that a host is ready to build and to serve."""
-    from sparkwheels.cli.cluster import named_hosts
-    from sparkwheels.core.home import Home
     from sparkwheels.doctor import DoctorRequest, examine
 
     nodes = named_hosts(hosts) if hosts else ()
     request = DoctorRequest(Home.find(), profile, release, tag, python, engine, nodes, platform)
     checks = examine(request)
-    text: list[RenderableType] = []
+    text: list[console.Printable] = []
     for host, group in groupby(checks, key=lambda check: check.host if hosts else None):
         rows = [(check.name, check.status, check.detail) for check in group]
         text += [f"{host or 'All hosts'}:"] if hosts else []

@@ -5,8 +5,6 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from sparkwheels.patches import PatchStatus
     from sparkwheels.workflows.patches.edit_patch import PatchEdit
 
@@ -170,7 +168,7 @@ def check(
     )
 
 
-def status_table(statuses: "list[PatchStatus]") -> "Table":
+def status_table(statuses: "list[PatchStatus]") -> console.Printable:
     return console.table(["patch", "status", ""], ((x.patch, x.state, x.detail) for x in statuses))
 
 

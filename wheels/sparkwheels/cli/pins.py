@@ -3,13 +3,12 @@ from typing import TYPE_CHECKING
 
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.flags import ProjectFlags
 from sparkwheels.cli.patches import status_table
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from sparkwheels.lock.difference import LockChange
 
 UPDATE_HELP = {
@@ -19,30 +18,18 @@ UPDATE_HELP = {
 
 
 @command("pins.lock", locked="Change nothing, and fail if the lock is missing or stale.")
-def lock(
-    profile: str = DEFAULT_PROFILE,
-    locked: bool = False,
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
-) -> Outcome:
+def lock(flags: ProjectFlags, locked: bool = False) -> Outcome:
     """Resolve what the profile names to commits and hashes. No pin moves unless it must."""
     from sparkwheels.lock import difference
-    from sparkwheels.workflows.pins.locking import (
-        current_lock,
-        pin_base,
-        reread_metadata,
-        save_base,
-    )
-    from sparkwheels.workflows.project import Project
+    from sparkwheels.workflows.pins import locking
 
-    project = Project.open(profile, engine, platform, offline)
+    project = flags.open_project()
     old = project.stored_lock()
-    new = current_lock(project, locked=locked)
+    new = locking.current_lock(project, locked=locked)
     if not locked:
-        new = reread_metadata(project, new, new.components, save=True)
-    if not locked and (with_base := pin_base(project, new)) != new:
-        save_base(project, new := with_base)
+        new = locking.reread_metadata(project, new, new.components, save=True)
+    if not locked and (with_base := locking.pin_base(project, new)) != new:
+        locking.save_base(project, new := with_base)
     changes = difference.between(old, new)
     pins = {name: difference.describe(pinned.pin) for name, pinned in new.pins()}
     packages = {(pin.name, pin.version) for env in new.environments() for pin in env.packages}
@@ -115,6 +102,6 @@ def check(profile: str = DEFAULT_PROFILE, strict: bool = False) -> Outcome:
     )
 
 
-def change_table(changes: "list[LockChange]") -> "RenderableType":
+def change_table(changes: "list[LockChange]") -> console.Printable:
     rows = ((change.name, change.old or "-", change.new or "-") for change in changes)
     return console.table(["pin", "was", "is"], rows) if changes else "No pin has moved."

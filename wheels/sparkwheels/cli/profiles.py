@@ -3,18 +3,17 @@ from itertools import takewhile
 from pathlib import Path
 
 from sparkwheels.cli.command import Outcome, command
+from sparkwheels.cli.flags import find_workspace
 from sparkwheels.util import console, files
 
 
 @command("profiles.list")
 def list_profiles() -> Outcome:
     """List the profiles, and mark the one that commands use."""
-    from sparkwheels.core.home import Home
     from sparkwheels.profile.defaults import default_profile
-    from sparkwheels.profile.workspace import Workspace
 
     default = default_profile().lower()
-    found = dict(sorted(Workspace.find(Home.find()).profiles().items()))
+    found = dict(sorted(find_workspace().profiles().items()))
     purposes = {name: _opening_comment(path) for name, path in found.items()}
     first_sentences = {name: text.partition(". ")[0].rstrip(".") for name, text in purposes.items()}
     rows = [("*" if name == default else "", name, first_sentences[name]) for name in found]

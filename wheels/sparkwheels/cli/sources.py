@@ -1,6 +1,8 @@
 from pathlib import Path
 
-from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.command import Outcome, command
+from sparkwheels.cli.flags import ProjectFlags
+from sparkwheels.core.home import Home
 from sparkwheels.util import console
 
 
@@ -11,20 +13,13 @@ from sparkwheels.util import console
     no_images="Leave out the container images.",
 )
 def export(
-    file: str,
-    profile: str = DEFAULT_PROFILE,
-    python: tuple[str, ...] = (),
-    no_images: bool = False,
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
+    file: str, flags: ProjectFlags, python: tuple[str, ...] = (), no_images: bool = False
 ) -> Outcome:
     """Write one file with all that the profile needs to build on a machine with no internet."""
     from sparkwheels.workflows.pins.offline_bundle import export_bundle
-    from sparkwheels.workflows.project import Project
 
     path = Path(file).expanduser()
-    project = Project.open(profile, engine, platform, offline)
+    project = flags.open_project()
     with project.home.in_use():
         contents = export_bundle(project, path, python, not no_images)
     size = path.stat().st_size
@@ -47,7 +42,6 @@ def export(
 def import_(file: str, overwrite: bool = False, engine: str = "auto") -> Outcome:
     """Verify a bundle into the vault, and put its profile, lock and patches in this directory."""
     from sparkwheels import engines
-    from sparkwheels.core.home import Home
     from sparkwheels.workflows.pins.offline_bundle import import_bundle
 
     engines.check_choice(engine)

@@ -58,7 +58,7 @@ class ExaminedEnvironment:
         try:
             return ScriptCall(script, function, arguments).run(self.argv, ANSWER_SECONDS)
         except process.CommandFailed as error:
-            said = error.output.strip().rpartition("\n")[2] or f"exit status {error.status}"
+            said = error.last_line or f"exit status {error.status}"
             raise Failure(f"{self.name} did not answer: {said}") from error
 
     def context(self, found: Installed, arch: Arch, outside: Sequence[str] = ()) -> DoctorContext:

@@ -139,9 +139,6 @@ class EngineClient:
 
     # Images.
 
-    def inspect_image_command(self, name: str) -> list[str]:
-        return self._command("image", "inspect", name)
-
     def inspect_image(self, name: str) -> Inspection | None:
         """Describe an image, or return None if the engine lacks it."""
         return next(iter(self._inspect("image", [name])), None)

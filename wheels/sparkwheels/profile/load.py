@@ -4,19 +4,17 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from sparkwheels.profile.drop import drop_all
 from sparkwheels.profile.inherit import Table, inherit, normalise
 from sparkwheels.profile.model import NAME, Profile
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
-from sparkwheels.util.errors import BadInput
-
-if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
+from sparkwheels.util.errors import BadInput, about
 
 ABOUT_INHERITANCE = ("extends", "drop", "also_drop")
 
@@ -77,10 +75,8 @@ def _chain(workspace: Workspace, name: str, texts: Mapping[Path, str]) -> dict[P
         chain[path] = _resolve_paths(table, path)
         if "extends" not in table:
             return chain
-        try:
+        with about(f"{path}: extends"):
             parent = workspace.profile_path(str(table["extends"]))
-        except BadInput as error:
-            raise BadInput(f"{path}: extends: {error}", error.hint) from None
         if parent in chain:
             circle = " -> ".join(link.stem for link in (*chain, parent))
             raise BadInput(f"{path}: profiles extend one another: {circle}", "Break the circle.")
@@ -106,7 +102,7 @@ def _resolve_paths(table: Table, file: Path) -> Table:
     return table
 
 
-def _describe(error: "ErrorDetails", chain: Mapping[Path, Table]) -> str:
+def _describe(error: ErrorDetails, chain: Mapping[Path, Table]) -> str:
     location = [str(part) for part in error["loc"]]
     file = max(chain, key=lambda path: _depth(chain[path], location))
     message = error["msg"].removeprefix("Value error, ")

@@ -3,13 +3,11 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from sparkwheels.core.home import Home
+from sparkwheels.patches.forms import PatchForms, is_hidden, read_forms
 from sparkwheels.util.errors import BadInput, suggest
-
-if TYPE_CHECKING:
-    from sparkwheels.patches.forms import PatchForms
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
@@ -71,10 +69,8 @@ class Workspace:
     def has_patch(self, name: str) -> bool:
         return any((root / "patches" / name).is_file() for root in self.roots)
 
-    def patch(self, name: str) -> "PatchForms":
+    def patch(self, name: str) -> PatchForms:
         """Read a patch's forms. There are none if it does not exist."""
-        from sparkwheels.patches.forms import read_forms
-
         found = read_forms(name, (self.root or SHIPPED) / "patches", SHIPPED / "patches")
         pulled = self.pulled / "patches"
         return found if found.forms else read_forms(name, pulled, pulled)
@@ -82,8 +78,6 @@ class Workspace:
 
 def initialise(directory: Path) -> tuple[list[Path], list[Path]]:
     """Copy the shipped profiles and patches. Return the files written, and those left alone."""
-    from sparkwheels.patches.forms import is_hidden
-
     written: list[Path] = []
     kept: list[Path] = []
     for folder in ("pins", "patches"):

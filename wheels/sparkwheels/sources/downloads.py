@@ -23,7 +23,7 @@ class WrongHash(BadInput):
     """A finished download is not the file that was pinned."""
 
 
-def complete_download(partial: Path, expected: str | None, fetch: Callable[[Path], None]) -> str:
+def complete_download(partial: Path, expected: str | None, fetch: Callable[[Path], object]) -> str:
     """Have `fetch` finish a file that may be half there already, and return its verified hash."""
     if not expected:  # Without a hash, a resumed download could not be verified.
         partial.unlink(missing_ok=True)
@@ -68,7 +68,7 @@ class Downloads:
         """Hash a file. A damaged one counts as missing, but stays until a good copy replaces it."""
         return _verify(self.path(source), source.sha256)
 
-    def keep(self, name: str, expected: str | None, complete: Callable[[Path], None]) -> str:
+    def keep(self, name: str, expected: str | None, complete: Callable[[Path], object]) -> str:
         """Have `complete` finish a partial file, then verify and store it. Return its hash."""
         key = expected or fingerprint(name)
         with self.home.exclusive(f"vault/{key}", f"downloading {name}"):

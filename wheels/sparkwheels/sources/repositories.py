@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from packaging.version import InvalidVersion, Version
 
 from sparkwheels.core.pins import GitPin, SubmodulePin
 from sparkwheels.sources import git
@@ -14,9 +16,6 @@ from sparkwheels.sources.commits import Commits
 from sparkwheels.util.errors import BadInput, Failure, Gone, Unreachable, about, raise_all, suggest
 from sparkwheels.util.frozen import Frozen
 from sparkwheels.util.process import CommandFailed
-
-if TYPE_CHECKING:
-    from packaging.version import Version
 
 FULL_COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}", re.IGNORECASE)
@@ -76,10 +75,8 @@ class Repositories:
                 )
         self.commits.note_version(commit, _tagged_version(refs, commit))
 
-    def releases(self, url: str) -> "dict[Version, str]":
+    def releases(self, url: str) -> dict[Version, str]:
         """Return the tag of each released version."""
-        from packaging.version import Version
-
         with about(url):
             tags = [name for name in self.refs(url) if name.startswith("refs/tags/")]
         return {
@@ -219,8 +216,6 @@ class Repositories:
 
 def release_version(ref: str) -> str | None:
     """Return the version in a name such as v0.35.0 or releases/0.7.6.post1."""
-    from packaging.version import InvalidVersion, Version
-
     name = ref.rpartition("/")[2]
     try:
         return Version(name).public if re.match(r"[vV]?\d+\.\d", name) else None
@@ -229,8 +224,6 @@ def release_version(ref: str) -> str | None:
 
 
 def _tagged_version(refs: Refs, commit: str) -> str | None:
-    from packaging.version import Version
-
     tags = (name for name in refs if refs[name] == commit and name.startswith("refs/tags/"))
     return max(filter(None, map(release_version, tags)), key=Version, default=None)
 

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -10,6 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin, PackageFile, PackagePin, Source, UrlPin, WheelsPin
@@ -24,8 +26,6 @@ from sparkwheels.util.errors import BadInput, Failure, Gone, Unreachable, about,
 from sparkwheels.util.paths import escapes, passes_link
 
 if TYPE_CHECKING:
-    from packaging.version import Version
-
     from sparkwheels.sources.simple import IndexLink, SimpleIndex
     from sparkwheels.sources.web import Web
 
@@ -79,8 +79,6 @@ class Vault:
         return self.repositories.pin(url, ref, replacements, only_submodules)
 
     def pin_package(self, requirement: str) -> PackagePin:
-        from packaging.utils import canonicalize_name
-
         from sparkwheels.sources.simple import parse_requirement
 
         wanted = parse_requirement(requirement)
@@ -131,7 +129,7 @@ class Vault:
         """Return the files that the package index lists for a package."""
         return self._index.links(name)
 
-    def versions(self, name: str) -> "list[Version]":
+    def versions(self, name: str) -> list[Version]:
         """Return the installable versions that are not yanked, oldest first."""
         with about(name):
             return sorted(self._index.releases(name))
@@ -156,8 +154,6 @@ class Vault:
 
     def package_state(self, pin: PackagePin) -> UpstreamState:
         """Compare a pin with the index. It has `moved` if it is yanked or not the newest."""
-        from packaging.version import Version
-
         try:
             listed = {link.filename: link for link in self.links(pin.name)}
         except Gone as error:
@@ -200,22 +196,17 @@ class Vault:
         # Its threads are daemons, so Ctrl-C does not wait for a download to end.
         from multiprocessing.pool import ThreadPool
 
-        done = 0
-        counting = threading.Lock()
-        quiet = nullcontext(lambda done, total: None)
+        done: dict[Source, list[Failure]] = {}
+        quiet = nullcontext(lambda count, total: None)
         bar = quiet if self.access.offline else console.progress("Fetching sources")
 
-        def attempt(source: Source) -> list[Failure]:
-            nonlocal done
-            failures = self._try_fetch(source, lambda _: report(done, len(missing)))
-            with counting:
-                done += 1
-                report(done, len(missing))
-            return failures
+        def attempt(source: Source) -> None:
+            done[source] = self._try_fetch(source, lambda _: report(len(done), len(missing)))
+            report(len(done), len(missing))
 
         with bar as report, ThreadPool(min(PARALLEL_FETCHES, len(missing))) as pool:
-            results = pool.map(attempt, missing, chunksize=1)
-        raise_all(_group_failures(dict(zip(missing, results, strict=True)), owners))
+            pool.map(attempt, missing, chunksize=1)
+        raise_all(_group_failures({source: done[source] for source in missing}, owners))
 
     def file(self, source: PackageFile | UrlPin) -> Path:
         """Return the path of a read-only file in the vault, fetching it if necessary."""
@@ -307,7 +298,7 @@ class Vault:
         if path := local_file(url):
             if not path.is_file():
                 raise BadInput("there is no such file", "A profile's paths start at the workspace.")
-            return self.downloads.keep(name, sha256, partial(_copy, path))
+            return self.downloads.keep(name, sha256, partial(shutil.copyfile, path))
         fetch = partial(self.web.download, url, advance=advance, limit=size)
         return self.downloads.keep(name, sha256, fetch)
 
@@ -329,10 +320,6 @@ class Vault:
 def local_file(url: str) -> Path | None:
     """Return the path in a file:// URL, or None for any other."""
     return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
-
-
-def _copy(source: Path, destination: Path) -> None:
-    shutil.copyfile(source, destination)
 
 
 def commits_of(pin: GitPin) -> list[str]:

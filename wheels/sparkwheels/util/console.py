@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from sparkwheels.util.urls import hide_passwords
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.progress import Progress
     from rich.table import Table
+
+Printable: TypeAlias = "RenderableType"  # Text, or a `table`.
 
 LOG_INTERVAL_SECONDS = 30
 COLUMN_GAP = 2
@@ -86,8 +88,8 @@ def warn(message: str) -> None:
     say(f"note: {message}", "yellow")
 
 
-def show(result: "RenderableType") -> None:
-    """Print a result: text, or a `table`."""
+def show(result: Printable) -> None:
+    """Print a result on stdout."""
     console = _console(stderr=False)
     if isinstance(result, str):
         _print(console, result)

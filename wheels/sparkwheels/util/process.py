@@ -20,6 +20,7 @@ class CommandFailed(Failure):
         self.status = status
         self.output = output  # Its stderr, or else its stdout.
         self.stdout = stdout
+        self.last_line = output.strip().rpartition("\n")[2]
         tail = "\n".join(output.strip().splitlines()[-TAIL_LINES:])
         super().__init__(f"{Path(argv[0]).name} exited with status {status}:\n{tail}")
 

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sparkwheels.builder.estimate import Estimate, WheelEstimate
 from sparkwheels.util import console
 from sparkwheels.workflows.building.forecast import Forecast
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 COLUMNS = ("component", "version", "action", "time")
 CHANGES_NAMED = 3
@@ -45,7 +42,7 @@ def as_data(forecast: Forecast) -> dict[str, Any]:
     return {"wheels": wheels, "estimate": costs}
 
 
-def as_text(forecast: Forecast) -> "list[RenderableType]":
+def as_text(forecast: Forecast) -> list[console.Printable]:
     total, rows, reasons = forecast.estimate, [], []
     for wheel in forecast.wheels:
         name, estimate = wheel.target.component, total.wheels.get(wheel.target.component)
@@ -55,7 +52,7 @@ def as_text(forecast: Forecast) -> "list[RenderableType]":
             time = "" if estimate.kind == "unknown" else console.rough_duration(estimate.seconds)
         rows.append((name, wheel.target.version.partition("+")[0], action, time))
         reasons += [(name, in_few_words(wheel.why))] if wheel.why else []
-    text: list[RenderableType] = [console.table(COLUMNS, rows)]
+    text: list[console.Printable] = [console.table(COLUMNS, rows)]
     if reasons:
         text += ["", console.table(("why", ""), reasons)]
     return [*text, "", _cost(total)] if total.wheels else text

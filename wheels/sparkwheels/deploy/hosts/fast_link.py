@@ -24,8 +24,7 @@ def for_copying(node: Node) -> Node:
         host = replace(node.host, route=_route(node.host, str(port.address.ip)))
         process.run(host.command(["true"]))
     except process.CommandFailed as error:
-        reason = error.output.strip().rpartition("\n")[2]
-        console.warn(f"{node.host}: not copying over {port}: {reason}")
+        console.warn(f"{node.host}: not copying over {port}: {error.last_line}")
         return node
     console.say(f"{node.host}: copying over {port}")
     return node.model_copy(update={"host": host})

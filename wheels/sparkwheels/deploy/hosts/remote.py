@@ -41,12 +41,13 @@ def call(
     try:
         return ScriptCall(script, function, arguments).run(python_command(host), timeout)
     except process.CommandFailed as error:
-        reason = error.output.strip().rpartition("\n")[2]
         hints = {
             SSH_FAILED: f"`ssh {host.destination} true` must need no prompt: see ssh-copy-id.",
             NOT_FOUND: f"Install python3 on {host}.",
         }
-        raise Failure(f"{host} did not answer: {reason}", hints.get(error.status)) from error
+        raise Failure(
+            f"{host} did not answer: {error.last_line}", hints.get(error.status)
+        ) from error
 
 
 def try_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | Failure]:

@@ -1,6 +1,5 @@
 """Triton's published wheel, which has the ptxas that a GB10 needs."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,11 +15,11 @@ CHECKS = (
 
 
 class TritonRelease(Repack, CompiledOnRequest):
-    changes_often: ClassVar[bool] = False
-    checks: ClassVar[tuple[Check, ...]] = CHECKS
+    changes_often = False
+    checks = CHECKS
     repository: ClassVar[str] = "https://github.com/triton-lang/triton.git"
     takeover: ClassVar[Settings] = {"recipe": "triton"}
-    layout: ClassVar[Mapping[str, str]] = {
+    layout = {
         "python/triton/": "triton/",
         "third_party/nvidia/backend/": "triton/backends/nvidia/",
         "third_party/nvidia/language/cuda/": "triton/language/extra/cuda/",

@@ -10,11 +10,10 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 from sparkwheels.core.platforms import PLATFORMS
 from sparkwheels.recipes import pep517
-from sparkwheels.recipes.base import Check, Recipe, SourceContext, SourceMetadata, WheelContents
+from sparkwheels.recipes.base import Recipe, SourceContext, SourceMetadata, WheelContents
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.specs import SourceSpec
 from sparkwheels.recipes.triton import downloads
@@ -43,10 +42,10 @@ TEST_PROGRAMS = (r"(add_subdirectory\(\s*(?:bin|test))\s*\)", r"\1 EXCLUDE_FROM_
 
 
 class Triton(Recipe):
-    revision: ClassVar[int] = 2
-    changes_often: ClassVar[bool] = False
-    checks: ClassVar[tuple[Check, ...]] = CHECKS
-    packaging_files: ClassVar[tuple[str, ...]] = ("pyproject.toml", *downloads.READ)
+    revision = 2
+    changes_often = False
+    checks = CHECKS
+    packaging_files = ("pyproject.toml", *downloads.READ)
 
     def system_packages(self) -> Mapping[str, str]:
         return {"zlib1g-dev": "zlib.h"}  # The prebuilt LLVM links against it.

@@ -22,7 +22,7 @@ DIFFERENCES_NAMED = 8
 # The parts of upstream's sdist that the comparisons read.
 COMPARED = (*NATIVE_SOURCES, *RUST_SOURCES, "pyproject.toml", "requirements/")
 
-Comparison = Callable[[Path, Path], list[str]]  # Takes our tree and upstream's; lists differences.
+Compare = Callable[[Path, Path], list[str]]  # Takes our tree and upstream's; lists differences.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class NearestRelease:
         return f"{named} and {more} more" if more > 0 else named
 
 
-def nearest_release(context: SourceContext, insisted: str, compare: Comparison) -> NearestRelease:
+def nearest_release(context: SourceContext, insisted: str, compare: Compare) -> NearestRelease:
     """Return a published version that does not differ from the tree, or else the nearest one.
 
     `insisted` is the profile's `release` setting. That version is taken without a comparison.

@@ -1,7 +1,7 @@
 """Put a vLLM tree's Python over the binaries of upstream's wheel with the same native sources."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from sparkwheels.core import wheelfile
 from sparkwheels.core.wheelfile import Members
@@ -17,7 +17,7 @@ from sparkwheels.util.errors import Failure
 
 
 class VllmPython(VllmTree):
-    compiles: ClassVar[bool] = False
+    compiles = False
 
     @property
     def rewrites_ptx(self) -> bool:

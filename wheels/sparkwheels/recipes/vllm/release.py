@@ -1,39 +1,32 @@
 """Repack upstream's vLLM wheel, without the libraries that the target GPU cannot load."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar
 
-from sparkwheels.recipes.base import Check, WheelContents
+from sparkwheels.recipes.base import WheelContents
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.inheritance import CompiledOnRequest, Settings
 from sparkwheels.recipes.release import Repack, release_wheel
-from sparkwheels.recipes.vllm.common import (
-    BUILT_FILE,
-    CHECKS,
-    PTX_FATBINS,
-    REPOSITORY,
-    unloadable,
-    version_module,
-)
+from sparkwheels.recipes.vllm import common
 
 
 class VllmRelease(CompiledOnRequest, Repack):
-    checks: ClassVar[tuple[Check, ...]] = CHECKS
-    repository: ClassVar[str] = REPOSITORY
+    checks = common.CHECKS
+    repository: ClassVar[str] = common.REPOSITORY
     takeover: ClassVar[Settings] = {"recipe": "vllm-python"}
-    layout: ClassVar[Mapping[str, str]] = {"vllm/": "vllm/"}
-    ptx_fatbins: ClassVar[int] = PTX_FATBINS
+    layout = {"vllm/": "vllm/"}
+    ptx_fatbins = common.PTX_FATBINS
 
     def _may_hold_kernels(self, context: BuildContext) -> Iterable[str]:
         """List the same libraries as vllm-python does, so that both share the rewritten PTX."""
-        useless, _ = unloadable(context, release_wheel(context))
+        useless, _ = common.unloadable(context, release_wheel(context))
         members = super()._may_hold_kernels(context)
-        return [name for name in members if BUILT_FILE.match(name) and name not in useless]
+        return [name for name in members if common.BUILT_FILE.match(name) and name not in useless]
 
     def build(self, context: BuildContext) -> WheelContents:
         wheel = super().build(context)
-        useless, notes = unloadable(context, release_wheel(context))
+        useless, notes = common.unloadable(context, release_wheel(context))
         members = {name: content for name, content in wheel.members.items() if name not in useless}
-        members |= version_module(context.version)
+        members |= common.version_module(context.version)
         return replace(wheel, members=members, notes=[*notes, *wheel.notes])

@@ -17,12 +17,7 @@ from sparkwheels import sources
 from sparkwheels.core import wheelfile
 from sparkwheels.core.wheelfile import Members
 from sparkwheels.recipes import pep517
-from sparkwheels.recipes.base import (
-    Part,
-    SourceContext,
-    SourceMetadata,
-    WheelContents,
-)
+from sparkwheels.recipes.base import Part, SourceContext, SourceMetadata, WheelContents
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.ptx import ptx_parts
 from sparkwheels.recipes.specs import SourceSpec

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 
 from sparkwheels.core import requirements, wheelfile
 from sparkwheels.core.wheelfile import Members
 from sparkwheels.recipes import pep517
-from sparkwheels.recipes.base import Check, Recipe
+from sparkwheels.recipes.base import Recipe
 from sparkwheels.recipes.context import BuildContext, SourceContext
 from sparkwheels.recipes.inheritance import AdjustsInheritance, Settings
 from sparkwheels.recipes.ptx import PtxSetting, rewrite_ptx, tools_to_lock
@@ -26,10 +26,13 @@ OUR_OWN_WHEELS = ("flashinfer-cubin", "flashinfer-jit-cache")  # setup.py drops 
 
 
 class VllmTree(AdjustsInheritance, Recipe):
-    version_from_tags: ClassVar[bool] = True
-    checks: ClassVar[tuple[Check, ...]] = CHECKS
-    packaging_files: ClassVar[tuple[str, ...]] = (
-        *("pyproject.toml", "requirements/*", "CMakeLists.txt", f"{externals.FOLDER}/*"),
+    version_from_tags = True
+    checks = CHECKS
+    packaging_files = (
+        "pyproject.toml",
+        "requirements/*",
+        "CMakeLists.txt",
+        f"{externals.FOLDER}/*",
     )
 
     release: str = Field(
