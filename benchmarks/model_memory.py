@@ -20,6 +20,7 @@ from typing import Any
 CHECK = Path(__file__).absolute().parents[1] / "wheels/sparkwheels/serving/check"
 GIB = 1 << 30
 BUDGET = 18 * GIB
+SIZES = ("weights", "working", "host_growth")
 COMMON = {"dtype": "bfloat16", "head_dim": 128, "max_position_embeddings": 1 << 21}
 QWEN = COMMON | {"vocab_size": 151936, "hidden_size": 2048, "num_attention_heads": 32}
 EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
@@ -43,6 +44,14 @@ FLAGS = (
 )
 
 
+def resident_bytes() -> int:
+    """Return this process's memory on the host, less the files that it maps."""
+    import psutil
+
+    usage = psutil.Process().memory_info()
+    return int(usage.rss - usage.shared)
+
+
 def start_engine(*arguments: str) -> None:
     """Start vLLM's engine in this process, and print its figures as the last line."""
     import torch
@@ -54,7 +63,10 @@ def start_engine(*arguments: str) -> None:
 
     total = torch.cuda.mem_get_info()[1]
 
+    host: list[int] = []  # The first is from when vLLM begins to count.
+
     def as_if_alone(device: object = None) -> tuple[int, int]:
+        host.append(resident_bytes())
         pynvml.nvmlInit()
         users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
         (own,) = (user.usedGpuMemory for user in users if user.pid == os.getpid())
@@ -67,6 +79,7 @@ def start_engine(*arguments: str) -> None:
     runner = engine.model_executor.driver_worker.worker.model_runner
     weights, kv_cache = runner.model_memory_usage, runner.extensible_kv_cache.physical_bytes
     figures = {"weights": weights, "working": BUDGET - weights - kv_cache}
+    figures["host_growth"] = resident_bytes() - host[0]
     print(json.dumps(figures | {"longest_context": config.model_config.max_model_len}), flush=True)
     os._exit(0)
 
@@ -114,7 +127,7 @@ def main() -> None:
                 print(f"{name:8}{source:7}failed: {error}")
                 continue
             found = job.result()
-            sizes = [f"{part} {found[part] / GIB:.2f} GiB" for part in ("weights", "working")]
+            sizes = [f"{part} {found[part] / GIB:.2f} GiB" for part in SIZES if part in found]
             print(f"{name:8}{source:7}{', '.join(sizes)}, context {found['longest_context']}")
 
 
