@@ -32,15 +32,12 @@ MODELS: dict[str, dict[str, Any]] = {
     | {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", **EXPERTS}
     | {"num_hidden_layers": 8, "num_key_value_heads": 4},
     "hybrid": QWEN
-    | {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next", **EXPERTS}
-    | {"num_hidden_layers": 8, "num_key_value_heads": 8},
-    "mamba": QWEN
     | {"architectures": ["NemotronHForCausalLM"], "model_type": "nemotron_h", "hidden_size": 4096}
     | {"num_hidden_layers": 12, "hybrid_override_pattern": "M-M-*-" * 2, "num_key_value_heads": 8},
 }
 FLAGS = (
     "--skip-tokenizer-init --load-format dummy --max-model-len auto --max-num-seqs 16 "
-    "--max-num-batched-tokens 8192 --moe-backend triton --gdn-prefill-backend triton"
+    "--max-num-batched-tokens 8192 --moe-backend triton"
 )
 
 

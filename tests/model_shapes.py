@@ -184,18 +184,18 @@ def hybrid(ratio):
 
 HYBRID = "FLASHINFER GDN_ATTN"
 SHAPES = {
-    "llama-bf16": Shape(llama(), "", "FLASH_ATTN", [], 1.031, 1.2),
+    "llama-bf16": Shape(llama(), "", "FLASH_ATTN", [], 1.031, 1.9),
     "llama-fp8": Shape(
-        llama(TENSOR_FP8), FP8_CACHE, "FLASHINFER", [Attention(128, 4), *FP8_GEMMS], 0.766, 2.0
+        llama(TENSOR_FP8), FP8_CACHE, "FLASHINFER", [Attention(128, 4), *FP8_GEMMS], 0.766, 2.7
     ),
     "minimax-fp8": Shape(
-        MINIMAX, f"{FP8_CACHE} -tp 2", "FLASHINFER", [Attention(128, 6)], 0.593, 2.1
+        MINIMAX, f"{FP8_CACHE} -tp 2", "FLASHINFER", [Attention(128, 6)], 0.593, 2.8
     ),
     "qwen-moe-nvfp4": Shape(
-        qwen_moe(NVFP4), FP8_CACHE, "FLASHINFER", [Attention(128, 8), FP4_GEMM, MOE], 0.864, 2.0
+        qwen_moe(NVFP4), FP8_CACHE, "FLASHINFER", [Attention(128, 8), FP4_GEMM, MOE], 0.864, 2.7
     ),
     "glm-int4-mtp": Shape(
-        GLM, drafting(7), "FLASHINFER", [Attention(128, 12, longest_query=8)], 1.056, 2.7
+        GLM, drafting(7), "FLASHINFER", [Attention(128, 12, longest_query=8)], 1.056, 3.4
     ),
     "sliding-window": Shape(
         model("MistralForCausalLM", "mistral", 96, 8, 128, INT4, sliding_window=512),
@@ -203,7 +203,7 @@ SHAPES = {
         "FLASHINFER",
         [Attention(128, 12, window=True)],
         0.71,
-        2.0,
+        2.7,
     ),
     "nemotron-nvfp4-mtp": Shape(
         NEMOTRON,
@@ -211,13 +211,13 @@ SHAPES = {
         "FLASHINFER MAMBA2_ATTN",
         [Attention(128, 16, longest_query=16), FP4_GEMM, MOE],
         0.701,
-        2.7,
+        3.4,
     ),
     "hybrid-4-bf16-mtp": Shape(
-        qwen_hybrid(16, 4), drafting(7), HYBRID, [hybrid(4), MOE], 1.228, 2.6
+        qwen_hybrid(16, 4), drafting(7), HYBRID, [hybrid(4), MOE], 1.228, 3.3
     ),
     "hybrid-6-int4-mtp": Shape(
-        qwen_hybrid(24, 4, INT4), drafting(7), HYBRID, [hybrid(6)], 0.715, 2.6
+        qwen_hybrid(24, 4, INT4), drafting(7), HYBRID, [hybrid(6)], 0.715, 3.3
     ),
     "hybrid-8-nvfp4-mtp": Shape(
         qwen_hybrid(16, 2, NVFP4),
@@ -225,7 +225,7 @@ SHAPES = {
         HYBRID,
         [hybrid(8), FP4_GEMM],
         0.748,
-        2.7,
+        3.4,
     ),
     "hybrid-16-fp8-mtp": Shape(
         qwen_hybrid(32, 2, BLOCK_FP8 | GATES),
@@ -233,18 +233,18 @@ SHAPES = {
         HYBRID,
         [hybrid(16)],
         0.48,
-        2.5,
+        3.2,
     ),
-    "gpt-oss": Shape(GPT_OSS, "", "FLASHINFER", sinks("bf16"), 0.697, 2.0),
-    "gpt-oss-fp8-cache": Shape(GPT_OSS, FP8_CACHE, "FLASHINFER", sinks("e4m3"), 0.697, 2.0),
-    "deepseek-v3-fp8": Shape(DEEPSEEK_V3, "", "TRITON_MLA", [], 1.089, 3.8),
+    "gpt-oss": Shape(GPT_OSS, "", "FLASHINFER", sinks("bf16"), 0.697, 2.7),
+    "gpt-oss-fp8-cache": Shape(GPT_OSS, FP8_CACHE, "FLASHINFER", sinks("e4m3"), 0.697, 2.7),
+    "deepseek-v3-fp8": Shape(DEEPSEEK_V3, "", "TRITON_MLA", [], 1.089, 4.5),
     "deepseek-v4": Shape(
         DEEPSEEK_V4,
         f"{FP8_CACHE} -tp 2 --block-size 256",
         "CompressorBackend DEEPSEEK_SPARSE_SWA DEEPSEEK_V4_INDEXER FLASHINFER_MLA_SPARSE_DSV4",
         ["sparse_mla_sm120"],
         1.813,
-        2.2,
+        2.9,
     ),
     "glm-sparse-nvfp4": Shape(
         GLM_SPARSE,
@@ -252,7 +252,7 @@ SHAPES = {
         "DEEPSEEK_V32_INDEXER FLASHINFER_MLA_SPARSE_SM120",
         ["sparse_mla_sm120", FP4_GEMM, MOE],
         0.324,
-        1.8,
+        2.5,
     ),
     "b12x-nvfp4": Shape(
         qwen_moe(NVFP4),
@@ -260,10 +260,10 @@ SHAPES = {
         "B12X",
         [],
         0.864,
-        1.2,
+        1.9,
     ),
     "b12x-fp8": Shape(
-        llama(BLOCK_FP8), "--attention-backend B12X --linear-backend b12x", "B12X", [], 0.766, 1.2
+        llama(BLOCK_FP8), "--attention-backend B12X --linear-backend b12x", "B12X", [], 0.766, 1.9
     ),
     "flashinfer-b12x": Shape(
         qwen_moe(NVFP4),
@@ -271,6 +271,6 @@ SHAPES = {
         "FLASH_ATTN",
         [],
         0.864,
-        1.3,
+        2.0,
     ),
 }

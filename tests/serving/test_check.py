@@ -227,6 +227,7 @@ def test_kernels_are_cached_missing_or_left_to_run_time():
             Remark("flag", "", "--max-modl-len", ("--max-model-len",)),
             "Did you mean --max-model-len",
         ),
+        (Remark("config", "Unknown attention backend: 'B12X_MLA_SPARSE'"), "b12x fork"),
         (Remark("model-type", "", "otter"), "[runtime] overrides"),
         (Remark("architecture", "", "OtterForCausalLM"), "plugin"),
         (Remark("package", "", "timm"), "that has timm"),

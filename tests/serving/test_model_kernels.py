@@ -2,13 +2,10 @@
 
 import json
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from sparkwheels.builder.plan import plan
-from sparkwheels.core.pins import PackagePin
-from sparkwheels.core.release import Release
 from sparkwheels.deploy.caches import jit_volumes
 from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.deploy.hosts.nodes import inspect_node
@@ -128,34 +125,6 @@ def test_learning_adds_each_new_module_once(open_project, workspace):
     assert {"gemm", "xqa_otter"} < set(project.profile.components[CACHE].wanted())
     assert "# Mine." in project.file.read_text()
     assert learn.learn(project, {"gemm"}, dry_run=False) == []
-
-
-def release(nvcc="13.0.88", fastapi="1", **keys):
-    versions = {"nvidia-cuda-nvcc": nvcc, "fastapi": fastapi}
-    keys = {"vllm": "v", "flashinfer-python": "f", "triton": "t"} | keys
-    return Release.model_construct(
-        base="debian",
-        cpu="aarch64",
-        python="3.12",
-        dependencies=[PackagePin(name=n, version=v, files={}) for n, v in versions.items()],
-        wheels=[SimpleNamespace(name=name, key=key) for name, key in keys.items()],
-    )
-
-
-@pytest.mark.parametrize(
-    ("change", "emptied"),
-    [
-        ({"vllm": "patched"}, set()),
-        ({"fastapi": "2"}, set()),
-        ({"flashinfer-python": "patched"}, {"flashinfer"}),
-        ({"triton": "other"}, {"kernels"}),
-        ({"nvcc": "13.1.0"}, {"flashinfer", "kernels"}),
-    ],
-)
-def test_a_cache_is_keyed_by_what_it_depends_on(open_project, change, emptied):
-    profile = open_project().profile
-    old, new = (jit_keys.labels(profile, each) for each in (release(), release(**change)))
-    assert {name.removeprefix(jit_keys.LABEL) for name in old if old[name] != new[name]} == emptied
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ REFUSALS = {
     "model-type": (LLAMA | {"model_type": "otter"}, "", "no model type 'otter'"),
     "split": (LLAMA, "-tp 3", "divisible"),
     "backend": (LLAMA, "--attention-backend FLASH_ATTN --kv-cache-dtype fp8", "FLASH_ATTN"),
+    "fork": (LLAMA, "--attention-backend B12X_MLA_SPARSE", "B12X_MLA_SPARSE"),
     "weights": (LLAMA, "--gpu-memory-utilization 0.005", "may use 0.6 GiB"),
     "context": (LLAMA, f"{SMALL_CACHE} 8388608", "4096 tokens does not fit"),
     "mamba": (qwen_hybrid(16, 2), f"{SMALL_CACHE} 100000000", "Mamba cache blocks"),

@@ -1,5 +1,6 @@
 """The next step for each kind of problem: what vLLM cannot tell, because it concerns us."""
 
+import re
 from math import ceil
 
 from sparkwheels.serving.check.dry_run.answer import Memory, Remark
@@ -19,7 +20,7 @@ HINTS = {
     "package": "Add the package that has {subject} to the profile's [runtime] packages, and build.",
     "config": "vLLM refuses this model with these flags. Change what its message names.",
 }
-# Parts of the names of flags and variables that only a fork has.
+# Parts of the names of flags, variables and back ends that only a fork has.
 FORKS = {
     "mxfp4": "It belongs to the gpt-oss fork: use --profile mxfp4.",
     "b12x": "Only the b12x fork has it. Leave it out: this vLLM has --attention-backend B12X, "
@@ -33,10 +34,10 @@ FOR_MODS = "Check it with --engine docker or podman, or leave a mod out with --s
 
 
 def next_step(remark: Remark) -> str:
-    if remark.topic in ("flag", "variable"):
-        for word, hint in FORKS.items():
-            if word in remark.subject.lower():
-                return hint
+    for word, hint in FORKS.items():
+        is_unknown_name = remark.topic in ("flag", "variable") and word in remark.subject.lower()
+        if is_unknown_name or re.search(rf"unknown .*{word}", remark.message, re.IGNORECASE):
+            return hint
     if remark.similar:
         return f"Did you mean {remark.similar[0]}?"
     return HINTS.get(remark.topic, "").replace("{subject}", remark.subject)

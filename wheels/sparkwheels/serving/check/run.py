@@ -22,7 +22,9 @@ from sparkwheels.util.frozen import fingerprint
 
 DRY_RUN = Path(__file__).with_name("dry_run")
 SYSTEM_MEMORY = 6 << 30  # Left to the operating system, whatever the flags say.
-HOST_MEMORY = int(3.3 * (1 << 30))  # vLLM's processes: the API server, the engine and a worker.
+# vLLM's processes take 3.3 GiB in all. With unified memory, vLLM counts as working memory what
+# they grow by once the engine has begun to start.
+HOST_MEMORY, HOST_GROWTH = 2700 << 20, 680 << 20
 
 
 def ask(
@@ -59,6 +61,7 @@ def describe(device: Device) -> dict[str, dict[str, object]]:
         "total": device.memory,
         "system": SYSTEM_MEMORY if is_shared else 0,
         "host": HOST_MEMORY if is_shared else 0,
+        "host_growth": HOST_GROWTH if is_shared else 0,
     }
     return {"gpu": gpu, "memory": memory}
 

@@ -38,7 +38,7 @@ def image_to_ask(project: Project, spec: ModelSpec, release: Release) -> str:
     if not (Question.of(spec).needs_image and is_possible):
         return ""
     image = server_image.release_image(project, release)
-    return server_image.with_mods(project.home, spec, image, project.engine_choice)
+    return server_image.with_mods(project.home, spec, image, project.engine_choice, cpu=project.cpu)
 
 
 def check_models(
@@ -105,12 +105,6 @@ def _image_sandbox(
     program = engines.container_program(project.engine_choice)
     engine = ContainerEngine(program, project.cpu, lambda: image)
     engine.toolchain = project.engine.toolchain
-    bare = Sandbox(engine, root, log)
-    # A mod's code can write here, so no other image may share this folder.
-    bytecode = project.home.cache / "checks" / f"bytecode-{fingerprint(image)[:16]}"
-    bytecode.mkdir(parents=True, exist_ok=True)
-    env = {
-        "PYTHONPYCACHEPREFIX": bare.path("bytecode"),
-        "CUDA_HOME": layer_plans.cuda_home(project.profile, release),
-    }
-    return bare.adding(env, writable={"bytecode": bytecode})
+    return Sandbox(
+        engine, root, log, {"CUDA_HOME": layer_plans.cuda_home(project.profile, release)}
+    )

@@ -6,11 +6,11 @@ from typing import Any
 
 from . import internals
 from .internals import find
-from .report import Report, is_refusal
+from .report import Reporter, is_refusal
 from .stand_ins import Inert, returning
 
 
-def set_up(parsed: Namespace, config: Any, engine: Any, report: Report) -> None:
+def set_up(parsed: Namespace, config: Any, engine: Any, reporter: Reporter) -> None:
     tasks = engine.get_supported_tasks()
     internals.replace("connect_to_engine", returning(Inert()))
     try:
@@ -20,4 +20,4 @@ def set_up(parsed: Namespace, config: Any, engine: Any, report: Report) -> None:
     except Exception as error:
         if not is_refusal(error):
             raise
-        report.refuse(error)
+        reporter.refuse(error)

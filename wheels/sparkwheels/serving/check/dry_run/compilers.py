@@ -74,8 +74,11 @@ def _intercept_triton(note: Callable[[str], Inert]) -> None:
     from triton import Config
     from triton.runtime import Autotuner, JITFunction
 
-    def launch(*args: Any, **kwargs: Any) -> None:
+    kernel = Inert(n_regs=64, metadata=Inert(shared=0))  # Some callers size their grid by these.
+
+    def launch(*args: Any, **kwargs: Any) -> Inert:
         note("Triton")
+        return kernel
 
     JITFunction.run = Autotuner.run = launch
     Autotuner.best_config = Config({})

@@ -12,7 +12,7 @@ from .answer import Memory, Remark, Stage
 from .experts import sharing_alike_experts
 from .internals import Moved, find
 from .meta_device import MetaAsCuda
-from .report import Report, is_refusal
+from .report import Reporter, is_refusal
 from .stand_ins import returning
 
 AMPLE_KV_CACHE = 64 << 30  # For going on to the kernels, when the real cache is too small.
@@ -27,6 +27,7 @@ class NodeMemory:
     total: int
     system: int
     host: int
+    host_growth: int = 0
     is_known: bool = True  # If not, these figures only let the run go on.
 
     @property
@@ -37,9 +38,9 @@ class NodeMemory:
 class DryRun:
     """One start of the engine. worker.py calls back into it at each step."""
 
-    def __init__(self, config: Any, node: NodeMemory, report: Report) -> None:
-        self.config, self.node, self.report, self.answer = config, node, report, report.answer
-        self.device = MetaAsCuda(on_failure=lambda error: report.fail(error, *self._at_risk))
+    def __init__(self, config: Any, node: NodeMemory, reporter: Reporter) -> None:
+        self.config, self.node, self.reporter, self.answer = config, node, reporter, reporter.answer
+        self.device = MetaAsCuda(on_failure=lambda error: reporter.fail(error, *self._at_risk))
         self._at_risk: tuple[Stage, ...] = ("weights", *COMPUTED)
         self._budget = _budget(config.cache_config, node)
         self._weights = 0
@@ -50,16 +51,16 @@ class DryRun:
     def start(self) -> Any:
         """Return the started engine, or None if it did not start."""
         if not self.node.is_known:
-            self.report.fail(ValueError("this GPU's memory is not known"), "memory", "context")
+            self.reporter.fail(ValueError("this GPU's memory is not known"), "memory", "context")
         try:
             executor = self._prepare()
             with self.device:
                 return find("EngineCore")(self.config, executor, False)
         except Exception as error:
             if is_refusal(error) and self._is_exact():
-                self.report.refuse(error)
+                self.reporter.refuse(error)
             else:
-                self.report.fail(error, *self._at_risk, "server")
+                self.reporter.fail(error, *self._at_risk, "server")
             return None
         finally:
             self._summarise()
@@ -83,13 +84,13 @@ class DryRun:
         with suppress(Moved):
             internals.replace("fill_dummy_weight", returning(None))
         internals.wrap("repack_weights", self._repack_weights)
-        with self.report.tolerating("context"):
+        with self.reporter.tolerating("context"):
             internals.wrap("plan_kv_cache", self._plan_kv_cache)
         return worker.OneForAllExecutor
 
     def computing(self) -> AbstractContextManager[None]:
         """Tolerate errors in code that computes. With no data it can fail where a GPU would not."""
-        return self.report.tolerating(*self._at_risk)
+        return self.reporter.tolerating(*self._at_risk)
 
     def _repack_weights(self, repack: Callable[..., None], model: Any, *args: Any) -> None:
         with self.computing(), sharing_alike_experts(model):
@@ -101,7 +102,7 @@ class DryRun:
         self.answer.attention = sorted({backend.get_name() for backend in attention_backends})
         self.size_memory()
         self._at_risk = COMPUTED
-        self.report.finish("weights")
+        self.reporter.finish("weights")
 
     def note_kv_cache(self, tensors: Iterable[torch.Tensor]) -> None:
         """Leave the KV cache out of the peaks that follow."""
@@ -112,7 +113,7 @@ class DryRun:
     def size_memory(self) -> Memory:
         """Divide the budget as vLLM does: the KV cache gets what the largest batch leaves."""
         self._peak = max(self._peak, self.device.peak - self._cache)
-        working = self._peak - self._weights + CUDA_MEMORY
+        working = self._peak - self._weights + CUDA_MEMORY + self.node.host_growth
         fixed = self.config.cache_config.kv_cache_memory_bytes
         earlier = self.answer.memory
         self.answer.memory = Memory(
@@ -163,14 +164,14 @@ class DryRun:
     def finish_computing(self) -> None:
         memory = self.size_memory()
         if self._plan:
-            with self.report.tolerating("context"):
+            with self.reporter.tolerating("context"):
                 memory.longest_context = self._longest_context(memory.kv_cache)
         if self.config.model_config.original_max_model_len == -1 and memory.longest_context:
             memory.context = memory.longest_context
         has_other_stages = self.config.parallel_config.pipeline_parallel_size > 1  # We ran one.
         memory.rough = has_other_stages or not self._is_exact()
         self._at_risk = ()
-        self.report.finish(*COMPUTED)
+        self.reporter.finish(*COMPUTED)
 
     def _is_exact(self) -> bool:
         """Say whether all that has run so far went as it would on a GPU."""
@@ -180,7 +181,7 @@ class DryRun:
     def _summarise(self) -> None:
         if not self.node.is_known:
             self.answer.memory = None
-        with self.report.tolerating("kernels"):
+        with self.reporter.tolerating("kernels"):
             compilers.add_shorter_drafts(self.answer)
         if "deep_gemm" in self.device.namespaces:
             self.answer.run_time.append("DeepGEMM")

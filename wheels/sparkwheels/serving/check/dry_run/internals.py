@@ -58,7 +58,7 @@ PLACES = {
     "run_sparse_mla": ["flashinfer.mla._sparse_mla_sm120._prepared:functional_run"],
     "load_sparse_mla": ["flashinfer.mla._sparse_mla_sm120._execution:get_sparse_mla_sm120_module"],
     "attend_with_b12x": ["vllm.v1.attention.backends.b12x:B12xPagedAttentionImpl.forward"],
-    # Stage "memory".
+    # That stage, and "memory".
     "run_largest_steps": ["vllm.v1.worker.gpu.warmup:run_kv_cache_sizing_warmup"],
     # Stage "context".
     "plan_kv_cache": [

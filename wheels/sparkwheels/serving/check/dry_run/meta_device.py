@@ -19,6 +19,12 @@ DISGUISE: dict[Any, object] = {
     Tensor.is_meta.__get__: False,
     Tensor.get_device: 0,
 }
+# These allocate nothing, and are most of all calls.
+DESCRIBING = {
+    *(Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.ndim.__get__, torch.device),
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_contiguous),
+    *(Tensor.element_size, Tensor.storage_offset, Tensor.untyped_storage),
+}
 READS = {
     *(Tensor.item, Tensor.tolist, Tensor.cpu, Tensor.nonzero, Tensor.unique, torch.unique),
     *(Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__format__),
@@ -50,12 +56,12 @@ class MetaAsCuda(TorchFunctionMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func in DESCRIBING:
+            return func(*args, **kwargs)
         if func in DISGUISE and self._is_on_gpu(args[0]):
             return DISGUISE[func]
         if func is Tensor.data_ptr and self._is_on_gpu(args[0]):
             return self._address(args[0])
-        if func is torch.device:
-            return func(*args, **kwargs)
         wants_meta = _device_type(_target_device(func, args, kwargs)) == "meta"
         if isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             result = self._call_operator(func, args, kwargs)

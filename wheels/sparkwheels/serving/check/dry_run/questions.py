@@ -10,34 +10,34 @@ from typing import Any
 
 from . import api_server, command_line, configuration, internals
 from .answer import Answer
-from .report import Report
+from .report import Reporter
 
 CPU_SECONDS = 1800  # Ends a loop that waits for data. An emulated run needs some minutes.
 
 
 def answer_all(request: dict[str, Any], folder: Path) -> None:
     """Write the answer to each of the request's questions, as 0.json, 1.json and so on."""
-    reports = [
-        Report(Answer(version("vllm")), folder / f"{number}.json")
+    reporters = [
+        Reporter(Answer(version("vllm")), folder / f"{number}.json")
         for number in range(len(request["questions"]))
     ]
     gc.disable()  # Most of the time goes to imports, and looking for their garbage slows them.
     try:
         load_vllm(request)
     except Exception as error:
-        for report in reports:
-            report.fail(error, "flags")
-            report.save()
+        for reporter in reporters:
+            reporter.fail(error, "flags")
+            reporter.save()
         return
     gc.freeze()  # vLLM collects often, and need not go through its own modules each time.
-    for report, arguments in zip(reports, request["questions"], strict=True):
-        report.save()
+    for reporter, arguments in zip(reporters, request["questions"], strict=True):
+        reporter.save()
         # A start leaves much behind in vLLM's globals, so each gets a process of its own.
         if (child := os.fork()) == 0:
             try:
                 resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
-                ask(arguments, request["memory"], report)
-                report.save()
+                ask(arguments, request["memory"], reporter)
+                reporter.save()
             finally:
                 sys.stdout.flush()
                 os._exit(0)
@@ -54,27 +54,27 @@ def load_vllm(request: dict[str, Any]) -> None:
     internals.import_all()
 
 
-def ask(arguments: list[str], memory: dict[str, Any], report: Report) -> None:
+def ask(arguments: list[str], memory: dict[str, Any], reporter: Reporter) -> None:
     """Go through the start of `vllm serve ARGUMENTS`, for as long as vLLM agrees."""
     from .engine import DryRun, NodeMemory
 
-    answer = report.answer
+    answer = reporter.answer
     parsed = config = None
     for step in (command_line.load_plugins, command_line.check_variables):
-        with report.tolerating("flags"):
+        with reporter.tolerating("flags"):
             step(answer)
-    with report.tolerating("flags"):
+    with reporter.tolerating("flags"):
         parsed = command_line.parse(arguments, answer)
-    report.finish("flags")
+    reporter.finish("flags")
     if not parsed:
         return
-    with report.tolerating("model"):
+    with reporter.tolerating("model"):
         config = configuration.configure(parsed, answer)
-    report.finish("model")
+    reporter.finish("model")
     if not config:
         return
-    with report.tolerating("server"):
-        if engine := DryRun(config, NodeMemory(**memory), report).start():
+    with reporter.tolerating("server"):
+        if engine := DryRun(config, NodeMemory(**memory), reporter).start():
             if configuration.has_tokenizer(parsed):
-                api_server.set_up(parsed, config, engine, report)
-            report.finish("server")
+                api_server.set_up(parsed, config, engine, reporter)
+            reporter.finish("server")

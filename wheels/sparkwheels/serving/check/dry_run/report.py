@@ -13,7 +13,7 @@ UPSTREAM = {"vllm", "transformers", "flashinfer", "b12x", "compressed_tensors"}
 
 
 @dataclass(frozen=True)
-class Report:
+class Reporter:
     """An answer and its file. It is saved at each stage, so that a crash loses only the rest."""
 
     answer: Answer

@@ -37,11 +37,14 @@ class DryWorker(find("Worker")):  # type: ignore[misc]
         self.run.note_kv_cache(self.model_runner.kv_caches)
 
     def compile_or_warm_up_model(self) -> Any:
-        with self.run.report.tolerating("memory", "context"):
+        with self.run.computing():
             find("run_largest_steps")(self.model_runner, self.execute_model, self.sample_tokens)
         with self.run.computing():
             self._run_each_kind_of_batch()
         self.run.finish_computing()
+        if self.model_config.skip_tokenizer_init and self.model_config.multimodal_config:
+            # The scheduler would ask for the model's processor, which needs a tokenizer.
+            self.model_config.multimodal_config.language_model_only = True
         return find("CompilationTimes")(0.0, 0.0)
 
     def shutdown(self) -> None:
@@ -53,10 +56,10 @@ class DryWorker(find("Worker")):  # type: ignore[misc]
         builders = [b for groups in runner.attn_groups for g in groups for b in g.metadata_builders]
         # Up to this many tokens of a request count as a decode, as when a draft is verified.
         longest = max((builder.reorder_batch_threshold or 1 for builder in builders), default=1)
-        # Each is a number of requests and of tokens. FlashInfer chooses by a prompt's length too.
-        prefills = {(1, longest + 1), (1, min(runner.max_num_tokens, runner.max_model_len))}
-        decodes = {(1, 1), (1, longest), (2, 2 * longest - 1)}
-        for requests, tokens in sorted(prefills | decodes):
+        # Each is a number of requests and of tokens. The longest prompt has already been run.
+        short_prompt, decode, verification = (1, longest + 1), (1, 1), (1, longest)
+        uneven_verification = (min(2, longest), 2 * longest - 1)
+        for requests, tokens in sorted({short_prompt, decode, verification, uneven_verification}):
             runner.max_num_reqs = min(requests, self.scheduler_config.max_num_seqs)
             with self.run.computing():
                 runner._dummy_run(tokens)
