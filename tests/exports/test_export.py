@@ -11,6 +11,7 @@ from exports.exports_support import StaticHost, snapshot
 from index.index_support import Host, make_release, make_wheel
 from sparkindex.instructions import pip_line, simple_url, uv_line
 from sparkwheels import index, profile
+from sparkwheels.cli import namespace
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.exports import signing
 from sparkwheels.exports.catalog import CATALOG, open_catalog
@@ -20,6 +21,7 @@ from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.exports import definition, portable
+from sparkwheels.workflows.exports.documents import public_documents
 from sparkwheels.workflows.exports.export import ExportRequest, export
 from sparkwheels.workflows.project import Project
 from support import CHECKOUT, need
@@ -99,6 +101,24 @@ def test_an_earlier_release_is_exported_with_the_patch_that_it_had(
     assert "'first'" in patch.read_text()
 
 
+def test_another_cpu_is_added_beside_the_first(publisher, site, export_again, tmp_path):
+    ours = index.find_release(publisher.home, "demo", parse_cpu(), publisher.first["release"])
+    cpu = {"x86_64": "aarch64", "aarch64": "x86_64"}[ours.cpu]
+    other = ours.model_copy(update={"id": "a" * 12, "cpu": cpu})
+    definition.keep(publisher.home, other, definition.kept(publisher.home, ours))
+    with index.catalogue.reading(publisher.home) as store:
+        store.change("demo", "stage", manifest=other.model_dump(mode="json"))
+        with pytest.raises(Failure, match="never passed a smoke test"):
+            export_again(site.root, other.id)
+        store.change("demo", "smoke", release=other.id, result={"depth": "load", "checks": []})
+    export_again(site.root, other.id)
+    profiles = open_catalog((site.root / CATALOG).read_bytes(), publisher.key, "it").profiles
+    promoted = {cpu: entry.release for cpu, entry in profiles["demo"].promoted().items()}
+    assert promoted == {ours.cpu: publisher.second["release"], cpu: other.id}
+    installed = follow(Host(tmp_path / "host", "uv"), site.root_url)
+    assert installed["greeter"] == version_in(publisher.second)
+
+
 def test_every_link_works_after_each_write(publisher, export_again, monkeypatch, tmp_path):
     """A reader may come at any moment, and the writer may be killed at any."""
     root, write = shutil.copytree(publisher.old, tmp_path / "export"), ExportWriter.write
@@ -176,8 +196,6 @@ def test_a_shipped_profile_survives_being_flattened(name, home, tmp_path):
     ],
 )
 def test_what_a_wheel_would_tell_is_refused(text, refusal, home, tmp_path, monkeypatch):
-    from sparkwheels.workflows.exports.documents import public_documents
-
     files.write_text(tmp_path / "pins/demo.toml", text.format(root=tmp_path))
     monkeypatch.chdir(tmp_path)
     project, release = Project.open("demo", "host"), make_release("demo", [])
@@ -200,8 +218,6 @@ def test_local_paths_and_logins_are_taken_out_of_a_profile(home, tmp_path):
 
 
 def test_the_workflow_passes_actionlint_and_names_real_tasks():
-    from sparkwheels.cli import namespace
-
     workflow = CHECKOUT / ".github/workflows/publish.yml"
     for line in workflow.read_text().replace("\\\n", "").splitlines():
         if words := line.partition("./run sparkwheels ")[2].rstrip(")").split():

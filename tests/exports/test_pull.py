@@ -8,6 +8,7 @@ import pytest
 
 from exports.exports_support import PATCH, StaticHost, snapshot, task, without_compilers
 from gitserver import write_files
+from index.index_support import make_release, make_wheel
 from sparkwheels import index
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.exports.catalog import CATALOG
@@ -49,14 +50,26 @@ def test_an_empty_home_follows_the_publisher(publisher, home, tmp_path, monkeypa
     assert live.id == publisher.second["release"]
     assert snapshot(workspace) == before
     assert list(Project.open("demo").profile.components) == ["other"]
-    theirs, _ = project_and_lock(Project.open("demo"), live)  # What image.build uses.
+    theirs, _ = project_and_lock(Project.open("demo", "host"), live)  # What image.build uses.
     for project in (theirs, Project.open("pulled-demo")):
         assert "'second'" in project.patches["greeter"][0].for_version("1.0").texts[0]
+
+    monkeypatch.chdir(publisher.workspace)  # A profile that gives the same wheels is the user's.
+    assert project_and_lock(Project.open("demo", "host"), live)[0].profile.image.env
 
     with index.connect(home) as client:
         assert client.rollback("demo", CPU)["release"] == publisher.first["release"]
     env = {"UV_DEFAULT_INDEX": publisher.packages.with_login(publisher.packages.url)}
     assert task(home, "index.reproduce", cwd=empty, env=env)["identical"]
+
+
+def test_a_host_tests_the_wheels_of_its_own_python(tmp_path):
+    tags = ("cp313-cp313-linux_x86_64", "cp312-cp312-linux_x86_64")
+    both = make_release("demo", [make_wheel(tmp_path, "a", "1+k", tag=tag) for tag in tags])
+    theirs, ours = both.wheels
+    release = both.model_copy(update={"wheels": (theirs,), "other_pythons": (ours,)})
+    tested = release.for_python("3.12")
+    assert (tested.wheels, tested.other_pythons) == ((ours,), (theirs,))
 
 
 def newest(publisher, root, pattern):

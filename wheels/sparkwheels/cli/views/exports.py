@@ -11,6 +11,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.exports.catalog import LARGE_FILES
 from sparkwheels.util import console
+from sparkwheels.workflows.exports.definition import PULLED_PREFIX
 
 if TYPE_CHECKING:
     from sparkwheels.workflows.exports.export import ExportOutcome, ExportRequest
@@ -79,14 +80,19 @@ def pulled(home: Home, done: "PullOutcome") -> Outcome:
         f"At its publisher: {gpu_sentence(theirs)}",
         *([f"Here: {gpu_sentence(here)}"] if here else []),
         f"Time: {', '.join(times)}.",
+        f"To build on it, extend the profile {PULLED_PREFIX}{release.profile}.",
         "",
     ]
     if not done.promoted:
         lines += [f"Release {release.id} is staged, not promoted."]
     elif release.images_only:
-        lines += [f"Release {release.id} is live. It needs its base, so run `image.build`."]
+        lines += [f"Release {release.id} is live. It needs its base, so build its image:"]
+        lines += ["  sparkwheels image.build"]
     else:
-        lines += [f"Release {release.id} is live. To serve a model, run `models.serve MODEL`."]
+        lines += [
+            f"Release {release.id} is live. To serve a model:",
+            "  sparkwheels models.serve MODEL",
+        ]
         lines += ["To install it on a host:", *(f"  {line}" for line in recipe)]
         lines += filter(None, [index.serving_hint(home)])
     text = "\n".join(map(hints.with_user_flags, lines))

@@ -6,10 +6,12 @@ nothing on the machine that built it. A home keeps one for each release that it 
 
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from sparkwheels import index, profile
+from sparkwheels.builder.plan import plan
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.lock import file as lock_file
@@ -17,6 +19,7 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.profile import Profile
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import console, files
+from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.exports.portable import portable_model, portable_table
 from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
@@ -78,11 +81,28 @@ def pulled_from(home: Home, release: Release) -> str | None:
     return files.read_text(mark) if mark.exists() else None
 
 
+def lock_if_described(project: Project, release: Release) -> Lock | None:
+    """Return the project's lock, if its profile as it is today gives this very release."""
+    with suppress(Failure):  # The lock is stale, or a patch is gone.
+        lock = current_lock(project, locked=True)
+        if lock.runtime.packages == release.dependencies:
+            keys = {target.key for target in plan(project.loaded, project.host, lock).values()}
+            return lock if keys == {wheel.key for wheel in release.wheels} else None
+    return None
+
+
 def project_and_lock(project: Project, release: Release) -> tuple[Project, Lock]:
-    """Return the profile and lock that go with a release: its publisher's, if it was pulled."""
+    """Return the user's profile and lock, or a pulled release's own where those do not give it."""
     if not pulled_from(project.home, release):
         return project, current_lock(project)
+    if lock := lock_if_described(project, release):
+        return project, lock
     console.say(f"Release {release.id} was pulled, so its publisher's profile is used.")
+    return kept_project(project, release)
+
+
+def kept_project(project: Project, release: Release) -> tuple[Project, Lock]:
+    """Return the project with the profile, lock and patches that were kept with the release."""
     folder = index.definition_folder(project.home, release)
     workspace, settings, lock = read(folder, project.home, project.name)
     # A definition names no package index, and this machine may reach only its own.
@@ -110,8 +130,8 @@ def offer(home: Home, name: str, definition: Definition) -> None:
             if path.startswith("patches/")
         },
         f"pins/{alias}.lock": definition[f"pins/{name}.lock"],
-        f"pins/{alias}.toml": tomlkit.dumps(table).encode(),
-        f"pins/{name}.toml": f'extends = "{alias}"\n'.encode(),
+        f"pins/{alias}.toml": f"# As last pulled.\n{tomlkit.dumps(table)}".encode(),
+        f"pins/{name}.toml": f'# The same as {alias}.\nextends = "{alias}"\n'.encode(),
     }
     with home.exclusive("pulled-profiles", "pulling a profile"):
         if all(_has_content(root / path, content) for path, content in offered.items()):

@@ -1,9 +1,7 @@
 """The small files that describe a release in an export: its manifest and its definition."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
-from sparkwheels.builder.plan import plan
 from sparkwheels.core.release import Release
 from sparkwheels.exports.catalog import MANIFEST
 from sparkwheels.index import address
@@ -11,7 +9,6 @@ from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import fingerprint
 from sparkwheels.workflows.exports import definition, portable
-from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 
@@ -30,15 +27,11 @@ def public_documents(project: Project, release: Release) -> tuple[dict[str, byte
 
 def _find_definition(project: Project, release: Release) -> definition.Definition:
     """Return today's profile if it still gives this release, or else the one that was kept."""
-    if not definition.pulled_from(project.home, release):
-        with suppress(Failure):  # The lock is stale, or a patch is gone.
-            lock = current_lock(project, locked=True)
-            keys = {target.key for target in plan(project.loaded, project.host, lock).values()}
-            has_same_wheels = keys == {wheel.key for wheel in release.wheels}
-            if has_same_wheels and lock.runtime.packages == release.dependencies:
-                for setting in portable.left_out(project.profile):
-                    console.warn(f"{setting} is this machine's own, and is not exported")
-                return definition.definition_of(project, lock)
+    is_own = not definition.pulled_from(project.home, release)
+    if is_own and (lock := definition.lock_if_described(project, release)):
+        for setting in portable.left_out(project.profile):
+            console.warn(f"{setting} is this machine's own, and is not exported")
+        return definition.definition_of(project, lock)
     if kept := definition.kept(project.home, release):
         return kept
     raise Failure(

@@ -15,7 +15,8 @@ from sparkwheels.core.release import Release, Wheel
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
-from sparkwheels.workflows.exports.definition import project_and_lock
+from sparkwheels.workflows.exports.definition import kept_project, pulled_from
+from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 from sparkwheels.workflows.releases.published_wheels import wheels_of
 
@@ -36,7 +37,10 @@ def reproduce(
 ) -> list[Comparison]:
     """Rebuild one component, or else all, with no stored wheel, kept part or ccache."""
     home = project.home
-    project, lock = project_and_lock(project, release)
+    if pulled_from(home, release):
+        project, lock = kept_project(project, release)
+    else:
+        lock = current_lock(project, locked=True)
     chosen = [project.component(component)] if component else project.profile.in_order()
     for name, recipe in project.profile.components.items():
         if recipe.path and not Path(recipe.path).exists():
