@@ -16,7 +16,7 @@ class Missing(Refused):
         super().__init__(message, HTTPStatus.NOT_FOUND)
 
 
-class Conflict(Refused):
+class NameConflict(Refused):
     def __init__(self, message: str) -> None:
         super().__init__(message, HTTPStatus.CONFLICT)
 
@@ -33,7 +33,7 @@ class DamagedManifest(Missing):
         )
 
 
-class Superseded(Refused):
+class Overtaken(Refused):
     """A promotion came from a build that began before the live release's did."""
 
     def __init__(self, message: str) -> None:

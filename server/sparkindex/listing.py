@@ -13,7 +13,7 @@ from sparkindex.state import FileRecord, State, live
 from sparkindex.store import Store
 
 
-class Listing:
+class IndexListing:
     def __init__(self, store: Store, profile: str, release: str | None) -> None:
         state = store.state(profile)
         if release is None:
@@ -75,7 +75,7 @@ class Listing:
             self._filenames[names.project_of(filename)].add(filename)
 
 
-def current(store: Store, profile: str, release: str | None) -> Listing:
+def current(store: Store, profile: str, release: str | None) -> IndexListing:
     """Return the current listing. It is cached until the store is written to."""
     state_path = store.state_path(profile)
     if not state_path.parent.exists():
@@ -95,5 +95,5 @@ def _version_of(path: Path) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=32)
-def _listing(store: Store, profile: str, release: str | None, _version: object) -> Listing:
-    return Listing(store, profile, release)
+def _listing(store: Store, profile: str, release: str | None, _version: object) -> IndexListing:
+    return IndexListing(store, profile, release)

@@ -129,7 +129,7 @@ class Pages:
 
 
 @lru_cache(maxsize=256)
-def _project_page(shown: listing.Listing, project: str, kind: str, depth: int) -> str:
+def _project_page(shown: listing.IndexListing, project: str, kind: str, depth: int) -> str:
     files = shown.files(project)
     return simple.project_page(kind, project, files, shown.yanked, "../" * (depth + 2))
 

@@ -16,7 +16,7 @@ from pypiserver.core import PkgFile
 from sparkindex import releases
 from sparkindex.distribution import add_distribution
 from sparkindex.errors import Refused
-from sparkindex.listing import Listing
+from sparkindex.listing import IndexListing
 from sparkindex.receive import Form
 from sparkindex.settings import Settings
 from sparkindex.store import Store
@@ -70,7 +70,7 @@ class Pypiserver:
         config.backend = BackendProxy(StoreBackend(config, store))
         self._app = app_from_config(config)
 
-    def read(self, listing: Listing, depth: int) -> Any:
+    def read(self, listing: IndexListing, depth: int) -> Any:
         """Answer the current request, whose first `depth` path segments chose `listing`."""
         request.environ[_LISTING] = listing
         return self._answer(depth)

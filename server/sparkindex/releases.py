@@ -10,7 +10,7 @@ from sparkindex import damage, metapackage, names
 from sparkindex.contents import files_of, wheels_of
 from sparkindex.disk import Incoming
 from sparkindex.distribution import add_distribution
-from sparkindex.errors import Conflict, DamagedManifest, Missing, Refused, Superseded
+from sparkindex.errors import DamagedManifest, Missing, NameConflict, Overtaken, Refused
 from sparkindex.manifest import built_projects, locked_dependencies, locked_files, validate
 from sparkindex.state import (
     GPU_DEPTHS,
@@ -47,7 +47,7 @@ def stage(store: Store, profile: str, manifest: Manifest) -> None:
         if release in state["releases"]:
             first = store.readable_manifest(profile, release) or manifest
             if _content_identity(first) != _content_identity(manifest):
-                raise Conflict(f"release {release} already exists, with other content")
+                raise NameConflict(f"release {release} already exists, with other content")
             store.write_with_copy(path, first)
             damage.repair_release(store, state, profile, release)
             return
@@ -106,7 +106,7 @@ def promote(store: Store, profile: str, release: str, age: float | None = None) 
         # Ignore a stored time that lies in the future: the clock was set back since.
         is_older = started < state.get("build_started", {}).get(cpu, 0) <= clock
         if is_older and not is_live:
-            raise Superseded(
+            raise Overtaken(
                 f"release {live(state)[cpu]['release']} was promoted from a later build, or by a "
                 f"rollback, while release {release} was being built"
             )
@@ -178,7 +178,7 @@ def add_loose(store: Store, profile: str, filename: str, incoming: Incoming) -> 
     check_loose(store, store.state(profile), profile, filename)
     # Hosts may have locked this file's hash, so keep its name even if the file is lost.
     if (first := store.record(filename)) and first["sha256"] != incoming.sha256:
-        raise Conflict(f"{filename} already exists, with other content")
+        raise NameConflict(f"{filename} already exists, with other content")
     record = add_distribution(store, filename, incoming)
     with store.changing(profile) as state:
         check_loose(store, state, profile, filename)  # A release may have come in between.
@@ -275,4 +275,4 @@ def _require_stored(store: Store, hashes: dict[str, str]) -> None:
         if not store.holds(record):
             raise Refused(f"{filename} is missing or damaged; run index.verify")
         if record["sha256"] != sha256:
-            raise Conflict(f"{filename} already exists, with other content")
+            raise NameConflict(f"{filename} already exists, with other content")

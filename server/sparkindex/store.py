@@ -24,7 +24,7 @@ from typing import IO, Any
 
 from sparkindex import names, recovery
 from sparkindex.disk import Incoming, is_intact, make_directory
-from sparkindex.errors import Conflict, DamagedManifest, Locked, Missing, Refused
+from sparkindex.errors import DamagedManifest, Locked, Missing, NameConflict, Refused
 from sparkindex.state import (
     Artifact,
     FileRecord,
@@ -218,7 +218,7 @@ class Store:
             first = self.record(record["filename"])
             if first and first["sha256"] != record["sha256"]:
                 if is_intact(self.blob_path(first["sha256"]), first["sha256"], first["size"]):
-                    raise Conflict(f"{record['filename']} already exists, with other content")
+                    raise NameConflict(f"{record['filename']} already exists, with other content")
                 first = None
             incoming.move_to(self.blob_path(record["sha256"]))
             if metadata is not None:

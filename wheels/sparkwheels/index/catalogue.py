@@ -187,7 +187,7 @@ def _key_of(filename: str) -> str:
 def _refusals_as_failures() -> Iterator[None]:
     try:
         yield
-    except errors.Superseded as error:
+    except errors.Overtaken as error:
         raise Superseded(str(error)) from error
     except errors.Refused as error:
         raise BadInput(str(error)) from error
