@@ -225,7 +225,7 @@ def test_a_config_file_names_sources_too(resolve, tmp_path):
     assert [(s.repository, s.revision) for s in spec.sources] == [("a/b", "v1"), ("a/draft", "")]
 
 
-@pytest.mark.parametrize("cache", ["/cache/huggingface", "/root/.cache/huggingface"])
+@pytest.mark.parametrize("cache", ["/cache/huggingface", "/root/.cache/huggingface", "$HF_HOME"])
 def test_a_path_in_a_containers_cache_is_a_model_at_its_revision(resolve, cache):
     snapshot = "/hub/models--acme--{}/snapshots/" + "a" * 40
     model, template = snapshot.format("otter"), snapshot.format("chat") + "/a.jinja"

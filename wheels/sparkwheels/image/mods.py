@@ -85,7 +85,7 @@ def _is_secret(name: str, value: str) -> bool:
 def _how_to_skip(mods: Mapping[str, Path], output: str) -> str:
     failed = [name for name, folder in mods.items() if f"mod {folder.name} failed" in output]
     flags = " or ".join(f"--skip-mod {shlex.quote(name)}" for name in failed or mods)
-    return f"The mod may be for another version of vLLM. To start without it, add {flags}"
+    return f"To start without it, add {flags}"
 
 
 def _contents(folder: Path) -> dict[str, object]:

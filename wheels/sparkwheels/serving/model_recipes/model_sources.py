@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from sparkwheels.deploy.containers.launch import MODELS
 from sparkwheels.image.naming import WORKSPACE_DIR
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
@@ -17,7 +18,7 @@ from sparkwheels.serving.model_recipes.volumes import CACHE_MOUNTS, Volume
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
 
-CONTAINER_HUB = "/root/.cache/huggingface/hub"
+CONTAINER_HUB = f"{MODELS}/hub"
 _SNAPSHOT_PATH = re.compile(
     rf"(?<![\w./-])(?:{'|'.join(map(re.escape, CACHE_MOUNTS))})/hub"
     r"(?P<rest>/models--(?P<folder>\w[\w.-]{0,200})/snapshots/(?P<commit>[0-9a-f]{40}))"

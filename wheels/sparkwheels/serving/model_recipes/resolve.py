@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparkwheels.deploy.containers.launch import MODELS
 from sparkwheels.image.naming import WORKSPACE_DIR
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving import vllm_flags
@@ -19,6 +20,9 @@ from sparkwheels.serving.model_recipes.origin import find_model
 from sparkwheels.serving.model_recipes.recipe_command import SIZE_SETTINGS, as_flag, render_command
 from sparkwheels.serving.model_recipes.volumes import Volume, recipe_volumes, users_volumes
 from sparkwheels.util.errors import BadInput, about
+
+# What a command may use besides its own `env`. This machine's variables are never read.
+CONTAINER_VARIABLES = {"WORKSPACE_DIR": WORKSPACE_DIR, "HF_HOME": MODELS}
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def resolve_model(
         is_alone = nodes == 1 or (nodes is None and not user_sets_size)
         if is_alone and "tensor_parallel" not in overrides:
             recipe = recipe_needs.for_one_node(recipe, notes)
-        command = render_command(recipe, overrides, {"WORKSPACE_DIR": WORKSPACE_DIR})
+        command = render_command(recipe, overrides, CONTAINER_VARIABLES)
         if unused := ", ".join(command.unused_defaults):
             notes.append(f"the command does not use the default {unused:.300}")
 
