@@ -64,13 +64,13 @@ class History:
         argv = [sys.executable, "-m", "sparkwheels", *self.serve_words(name, host)]
         env = os.environ | self.env | {"SPARKWHEELS_HOME": home}
         marker = self.root / home / f"servers/hosts/{name},podman,{host}"
-        with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE) as task:
+        with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, process_group=0) as task:
             wait_until(lambda: marker.exists() or task.poll() is not None, "the start")
-            time.sleep(self.random.random() / 2)
+            time.sleep(self.random.random())
             task.kill()
             task.communicate()
         # What it had already asked of the node goes on without it.
-        starting = ["pgrep", "--full", f"^podman run .*--name=sparkwheels-{name}-0"]
+        starting = ["pgrep", f"--pgroup={task.pid}", "--runstates=R,S,D"]
         wait_until(lambda: subprocess.run(starting, capture_output=True).returncode, "the engine")
 
     def serve_again_while_its_node_is_cut_off(self):

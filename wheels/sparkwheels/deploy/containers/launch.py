@@ -19,7 +19,7 @@ from sparkwheels.util.errors import BadInput, Failure
 
 MODELS = "/root/.cache/huggingface"
 OPEN_FILES = 1 << 20  # Engines may start a container with 1,024, which large models exceed.
-LOG_BYTES = 64_000_000  # What the engine keeps of a container's output.
+LOG_BYTES = 32_000_000  # What the engine keeps of a container's output.
 SECRET_NAME = r"(?i).*(TOKEN|KEY|SECRET|PASSWORD)"
 # Exits with 0 if the first NCCL that it finds has the setting that a ring needs.
 NCCL_KNOWS_RINGS = (
