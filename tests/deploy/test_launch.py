@@ -66,6 +66,12 @@ def test_an_open_server_gets_a_key_and_no_secret_shows(plan):
     assert key not in str(only.argv) and "hush" not in str(only.argv)
 
 
+@pytest.mark.parametrize(("share", "jobs"), [("0.8", "1"), ("0.6", "3"), ("0.1", None)])
+def test_only_the_compilers_that_fit_may_run_beside_the_weights(plan, share, jobs):
+    (only,) = plan(spark(), command=(*SERVE, "--gpu-memory-utilization", share))
+    assert only.spec.env.get("MAX_JOBS") == jobs
+
+
 def test_rootless_podman_gets_flags_that_it_can_honour(plan):
     podman = DOCKER | {"program": "podman", "store": "podman", "rootless": True}
     head, _ = plan(spark(1, engine=podman), spark(2))

@@ -5,7 +5,7 @@ import pytest
 from deploy.described import GB, spark
 from sparkwheels.deploy.containers.detached import ContainerState
 from sparkwheels.deploy.hosts.host import LOCALHOST
-from sparkwheels.serving.running import clashes, precompile
+from sparkwheels.serving.running import clashes
 from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util.errors import Failure
 
@@ -54,10 +54,3 @@ def test_what_other_programs_hold_counts_too(start):
         flags = f"--gpu-memory-utilization 0.8 --port {other.getsockname()[1]}"
         with pytest.raises(Failure, match=r"another program\n.*ollama \(process 7\) has 60"):
             start(flags, running=(), memory=memory)
-
-
-@pytest.mark.parametrize(("share", "jobs"), [("0.8", 1), ("0.6", 3), ("0.1", 4)])
-def test_only_the_compilers_that_fit_may_run_beside_the_weights(monkeypatch, share, jobs):
-    monkeypatch.setattr(clashes, "list_containers", lambda *_: [])
-    claim = clashes.Claim(("--gpu-memory-utilization", share))
-    assert precompile.jobs_beside(claim, spark()) == jobs

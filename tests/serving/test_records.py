@@ -1,6 +1,7 @@
 """Finding and forgetting servers by their records. No node can be reached."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,3 +43,11 @@ def test_only_force_forgets_a_server_that_may_still_run(home):
     assert stop_servers(home, "a", force=True) == ["a"]
     assert stop_servers(home, "all", force=True) == ["b", "qwen3"]
     assert servers.list_servers(home) == servers.damaged_records(home) == []
+
+
+def test_one_that_was_forgotten_by_force_comes_back_beside_its_namesake(home, monkeypatch):
+    forgotten = servers.find_server(home, "a").model_copy(update={"start_id": "1234"})
+    state = SimpleNamespace(labels=servers.server_labels(home, forgotten))
+    monkeypatch.setattr(servers, "list_containers", lambda *_: [state, state])
+    servers.restore_records(home, [(forgotten.containers[0].host, "docker")])
+    assert sorted(each.name for each in servers.list_servers(home)) == ["a", "a-1234", "b", "qwen3"]

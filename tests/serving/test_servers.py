@@ -182,7 +182,7 @@ def test_a_directory_is_served_here_until_it_stalls_which_a_compile_does_not(own
     owner.write("tiny/config.json", "{}")
     owner.write("elsewhere", "1234")
     (owner.root / "tiny/model.safetensors").symlink_to(owner.root / "elsewhere")
-    words = ["--timeout", "1", "--", "--port", free_port(), "--compiles", "4", "--hang"]
+    words = ["--timeout", "4", "--", "--port", free_port(), "--compiles", "8", "--hang"]
     done = owner.serve("tiny", *words)
     assert done.returncode == 1
     assert re.search(r"(?s)loaded 4 bytes.*runs nvcc\n.*compiled\n.*tiny stalled", done.stderr)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparkwheels.deploy.containers.launch import Placement
+from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.recipes.flashinfer.costs import ALL_MODULES
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.running import clashes
@@ -17,6 +19,7 @@ STORE_MODULE = "sparkwheels_store_on_link"
 REACHING_OUT = ("--nnodes", "--data-parallel-address", "--kv-transfer-config")
 # Our own --timeout watches for progress. vLLM's gives up on a long compile after 600 s.
 ENGINE_READY_SECONDS = 24 * 3600
+IMAGE_JOBS = 4  # A runtime image's own MAX_JOBS.
 
 
 def server_container(
@@ -32,6 +35,7 @@ def server_container(
         vllm_flags.for_node(command.words, rank, len(placements), gpus, address),
         env={
             "VLLM_ENGINE_READY_TIMEOUT_S": str(ENGINE_READY_SECONDS),
+            **_compiler_limit(claim, placement.node),
             **command.env,
             **address_variables(placement, command.words),  # A recipe cannot change these.
         },
@@ -62,6 +66,13 @@ def address_variables(placement: Placement, words: Sequence[str]) -> dict[str, s
     # NCCL takes a name as a prefix, unless "=" comes first.
     interfaces = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
     return {"VLLM_HOST_IP": address, **interfaces}
+
+
+def _compiler_limit(claim: clashes.Claim, node: Node) -> dict[str, str]:
+    """Lower MAX_JOBS if that many of FlashInfer's largest compiles do not fit beside the server."""
+    usable = min(node.memory.available, int(clashes.MAX_COMBINED_SHARE * node.memory.total))
+    jobs = (usable - claim.memory_on(node)) // ALL_MODULES.memory
+    return {"MAX_JOBS": str(max(jobs, 1))} if jobs < IMAGE_JOBS else {}
 
 
 def _plugin_files(module: str, source: str) -> dict[str, str]:

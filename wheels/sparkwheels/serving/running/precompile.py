@@ -17,9 +17,8 @@ from sparkwheels.deploy.containers.launch import (
     plan_container,
 )
 from sparkwheels.deploy.containers.run import run_together
-from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.engines.commands import ContainerSpec
-from sparkwheels.recipes.flashinfer.costs import ALL_MODULES, FILE_COSTS
+from sparkwheels.recipes.flashinfer.costs import FILE_COSTS
 from sparkwheels.recipes.flashinfer.jit_cache import LISTING
 from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY
 from sparkwheels.serving.running import clashes
@@ -28,15 +27,8 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.util.script_call import ScriptCall
 
 BUILD_MODULES = Path(__file__).with_name("build_modules.py")
-MOST_JOBS_BESIDE_WEIGHTS = 4
 LAST_LINES = 12
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
-
-
-def jobs_beside(claim: clashes.Claim, node: Node) -> int:
-    """Return how many of the largest compiles fit beside a server that is about to start."""
-    left = clashes.unclaimed_memory(node) - claim.memory_on(node)
-    return max(1, min(MOST_JOBS_BESIDE_WEIGHTS, left // ALL_MODULES.memory))
 
 
 def build_call(names: Sequence[str], budget: int) -> ScriptCall:

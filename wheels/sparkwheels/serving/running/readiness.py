@@ -140,12 +140,14 @@ def _stop_and_explain(server: Server, failure: Failure) -> Failure:
         outcome = f"It has been stopped. `sparkwheels models.logs {server.name}` has its log."
     else:
         outcome = f"It may still run: end it with `sparkwheels models.stop {server.name}`."
+    last_lines = [
+        status.labelled(server, host, line)
+        for host, log in logs.items()
+        for line in log.splitlines()[-LAST_LINES:]
+    ]
     if finding := explain_nodes(logs):
         details = [finding.describe()]
     else:
-        details = ["The last lines were:"]
-        for host, log in logs.items():
-            last = log.splitlines()[-LAST_LINES:]
-            details += [status.labelled(server, host, line) for line in last]
+        details = ["The last lines were:", *last_lines] if last_lines else []
     message = "\n".join([f"{server.name} {failure.message}", *details])
     return Failure(message, "\n".join(filter(None, [outcome, failure.hint])))

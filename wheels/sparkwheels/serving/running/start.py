@@ -20,7 +20,7 @@ from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.engines.commands import ContainerSpec
 from sparkwheels.image.naming import RELEASE_LABEL
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.running import clashes, precompile, servers, status, stop
+from sparkwheels.serving.running import clashes, servers, status, stop
 from sparkwheels.serving.running.command import EVERY_ADDRESS, LOOPBACK, ServerCommand
 from sparkwheels.serving.running.containers import server_container
 from sparkwheels.serving.running.request import ServeRequest
@@ -92,12 +92,10 @@ def _plan_containers(
     plans = []
     for spec, placement, container in zip(specs, placements, server.containers, strict=True):
         node = placement.node
-        jobs = precompile.jobs_beside(clashes.Claim(command.words), node)
         spec = replace(
             spec,
             name=container.name,
             mounts=[parse_volume(text, ()) for text in volumes.get(node.host.name, ())],
-            env={"MAX_JOBS": str(jobs), **spec.env},
             labels={**spec.labels, **servers.server_labels(home, server)},
             detach=True,
             keep=True,
