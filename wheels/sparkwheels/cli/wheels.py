@@ -30,7 +30,7 @@ BUILD_HELP = {
 
 
 def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], bool]) -> Task[Any]:
-    """A build task. `chosen` picks components, given each and the --component value."""
+    """Make a build task. `chosen(name, --component)` says whether it builds that component."""
 
     def build(
         profile: str = DEFAULT_PROFILE,
@@ -64,18 +64,14 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         seconds = parse_timeout(timeout)
         budget, builder = Budget.choose(jobs, memory), spread.builder(ray) if ray else None
         project = Project.open(profile, engine, platform, offline)
-        source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
-        if not component and (source or name == "wheels.build"):
-            raise BadInput("which component?", "Name it with --component.")
         component = component and project.component(component)
-        if component and not source and name == "wheels.all":
-            raise BadInput(
-                "wheels.all takes --component only with --git, --ref, --path or --sdist",
-                "To build one component, run wheels.build.",
-            )
+        if name == "wheels.all":
+            _refuse_unused_component(component, git, ref, path, sdist)
+        elif not component:
+            raise BadInput("which component?", "Name it with --component.")
         if detach:
             return detached(name, project.name)
-        project = _with_source(project, component, source, locked)
+        project = _with_source(project, component, locked, git=git, ref=ref, path=path, sdist=sdist)
         only = [other for other in project.profile.components if chosen(other, component)]
         request = pipeline.BuildRequest(
             budget, only, locked, promote, builder, ignore_disk, gpu, smoke_seconds=seconds
@@ -93,32 +89,33 @@ def parse_timeout(text: str) -> int:
     return int(text)
 
 
-def _one_off_source(**flags: str) -> dict[str, str]:
+def _with_source(project: "Project", component: str, locked: bool, **flags: str) -> "Project":
+    """Return the project with a component taken from the source that the flags name, if any."""
     source = {key: value for key, value in flags.items() if value}
-    for key in source.keys() & {"path", "git"}:
-        if key == "path" or Path(source[key]).is_dir():
-            source[key] = str(Path(source[key]).expanduser().resolve())
-    return source
-
-
-def _with_source(
-    project: "Project", component: str, source: dict[str, str], locked: bool
-) -> "Project":
-    """Return the project with the source flags applied, for this run only."""
     if not source:
         return project
+    if not component:
+        raise BadInput("which component?", "Name it with --component.")
     from sparkwheels.workflows.pins.update_pins import with_followers
-    from sparkwheels.workflows.project import Project
 
+    for key, value in source.items():
+        if key == "path" or (key == "git" and Path(value).is_dir()):
+            source[key] = str(Path(value).expanduser().resolve())
     changes = {"components": {component: source}}
-    project = Project.open(
+    project = project.open(
         project.name, project.engine_choice, project.cpu, project.offline, changes
     )
     return project if locked else with_followers(project, component)
 
 
-def _family(name: str, first: str) -> bool:
-    return name == first or name.startswith(f"{first}-")
+def _refuse_unused_component(component: str, *sources: str) -> None:
+    if component and not any(sources):
+        message = "here --component goes only with --git, --ref, --path or --sdist"
+        raise BadInput(message, "To build one component, run wheels.build.")
+
+
+def _family(name: str, component: str) -> bool:
+    return name == component or name.startswith(f"{component}-")
 
 
 build_all = _builds(
@@ -153,12 +150,9 @@ def plan(
 
     budget = Budget.choose(jobs, memory)
     project = Project.open(profile, engine, platform, offline)
-    source = _one_off_source(git=git, ref=ref, path=path, sdist=sdist)
-    if source and not component:
-        raise BadInput("which component?", "Name it with --component.")
-    if component and not source:
-        raise BadInput("wheels.plan takes --component only with --git, --ref, --path or --sdist")
-    project = _with_source(project, component and project.component(component), source, locked)
+    component = component and project.component(component)
+    _refuse_unused_component(component, git, ref, path, sdist)
+    project = _with_source(project, component, locked, git=git, ref=ref, path=path, sdist=sdist)
     found = forecast.forecast(project, budget, locked)
     return Outcome(view.as_data(found), view.as_text(found))
 

@@ -28,7 +28,7 @@ from sparkwheels.util.errors import Failure
 SYSTEM_PACKAGES = ("ca-certificates", "python3")
 MOUNT = "/run/sparkwheels"
 VAULT_MOUNT = Path("/run/sparkwheels-vault")
-NO_STEPS = {"inherit": False, "uninstall": (), "toolkit": False, "unhashed": ()}
+DEFAULT_STEPS = {"inherit": False, "uninstall": (), "toolkit": False, "unhashed": ()}
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def build(
 
 def _check_release_fits(host: BuildHost, release: Release) -> None:
     rebuild = f"Run wheels.all --profile {release.profile} --engine {host.engine.name}."
-    # A wheel that was built on the default base, on Debian 13 or on a host fits the others too.
+    # Wheels that were built on a plain base, or on a host, run on any plain base.
     was_plain = release.base == "host" or base_image.is_plain(release.base)
     is_plain = base_image.is_plain(host.base.image)
     if release.base != host.base.image and not (was_plain and is_plain):
@@ -117,6 +117,7 @@ def _add_layer(
     parent: str,
     plan: layer_plans.LayerPlan,
 ) -> str:
+    """Carry out a plan on top of `parent`, unless that was done before, and return the tag."""
     home, program = host.home, host.engine.name
     scripts = [SCRIPTS / "install_layer.py", SCRIPTS / "cuda_home.py"]
     trimming = profile.image.model_dump(include={"remove", "strip"})
@@ -146,7 +147,7 @@ def _add_layer(
         (folder / "links.html").write_text(_links_page(host.vault, plan))
         places = {place: str(number) for number, place in enumerate(plan.files)}
         access = grant_access(client, release, folder, MOUNT)
-        steps = {**NO_STEPS, **trimming, **plan.steps, "files": places, "access": access}
+        steps = {**DEFAULT_STEPS, **trimming, **plan.steps, "files": places, "access": access}
         steps["workdir"] = plan.workdir
         (folder / "order.json").write_text(json.dumps(steps))
         mounts = {MOUNT: folder, str(VAULT_MOUNT): home.vault}

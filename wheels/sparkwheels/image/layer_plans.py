@@ -1,4 +1,4 @@
-"""What goes into each layer of a runtime image. What changes least often lies lowest."""
+"""What goes into each layer of a runtime image. The least often changed comes first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ RELEASE_FILE = "/etc/sparkwheels/release.json"
 @dataclass(frozen=True)
 class LayerPlan:
     label: str
-    wheels: Sequence[PackageFile | Wheel] = ()  # By hash: ours from the index.
+    wheels: Sequence[PackageFile | Wheel] = ()  # Ours come from the index, others from the vault.
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     steps: Mapping[str, object] = field(default_factory=dict)  # For scripts/install_layer.py.
     env: Mapping[str, str] = field(default_factory=dict)
@@ -55,13 +55,13 @@ def libraries(profile: Profile, vault: Vault, release: Release) -> LayerPlan:
 
 
 def top(profile: Profile, release: Release, path: str, present: Sequence[str]) -> LayerPlan:
-    """Plan the last layer. `path` is the base's PATH, and `present` lists the files added."""
+    """Plan the last layer. `path` is the base's PATH, and `present` has the downloaded files."""
     wheels = [w for w in release.wheels if recipes.find(w.recipe).changes_often]
     toolkit = cuda_home(profile, release)
     env = {"PATH": ":".join(filter(None, [f"{VENV}/bin", toolkit and f"{toolkit}/bin", path]))}
     env |= {"VIRTUAL_ENV": str(VENV), "WORKSPACE_DIR": naming.WORKSPACE_DIR}
     env |= {"CUDA_HOME": toolkit} if toolkit else {}
-    # A variable must not send its reader to a folder of files that were left out.
+    # Leave out a variable that points to downloads which could not be fetched.
     missing = {str(PurePosixPath(p).parent) for p in profile.image.downloads().keys() - present}
     env |= {key: value for key, value in profile.image.env.items() if value not in missing}
     labels = {

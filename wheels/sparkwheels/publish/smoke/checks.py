@@ -185,10 +185,10 @@ def _run_check(
 
 
 def with_driver_stub(sandbox: Sandbox, cuda_home: str, argv: list[str]) -> list[str]:
-    """Return a command in which libraries load with no driver, because they find its stub.
+    """Wrap a command so that CUDA libraries load with no driver, from the toolkit's stub.
 
-    They ask for libcuda.so.1, and a toolkit has only libcuda.so. The image's own library path,
-    which only a shell inside can read, stays in front.
+    They ask for libcuda.so.1, and the stub is libcuda.so, so a link is needed. A shell appends it
+    to LD_LIBRARY_PATH, because the image's own value is known only inside the container.
     """
     link = sandbox.root / "stubs/libcuda.so.1"
     link.parent.mkdir(exist_ok=True)

@@ -67,9 +67,8 @@ def installed(host: BuildHost, index: Index, release: Release, log: Path) -> Ite
     with host.home.exclusive(f"smoke-{release.profile}", f"testing {release.profile}"):
         path = environments.obtain(host, wheels, log, release.profile)
         installed_names = (folder.name.partition("-")[0] for folder in path.glob(OUR_PACKAGES))
-        dropped = set(map(requirements.canonical, installed_names)) - {
-            w.name for w in release.wheels
-        }
+        wanted = {wheel.name for wheel in release.wheels}
+        dropped = set(map(requirements.canonical, installed_names)) - wanted
         if (path / IN_PROGRESS).exists() or dropped:
             files.remove(path)
             path = environments.obtain(host, wheels, log, release.profile)

@@ -20,7 +20,7 @@ def load_extensions(context: dict[str, Any]) -> str:
     for path in ours:
         import_module(".".join([*path.parts[:-1], path.name.partition(".")[0]]))
     torch.ops._C.rms_norm  # noqa: B018  Raises unless the core library has registered its ops.
-    # vLLM silently does without DeepGEMM if it does not load, and its library is no module.
+    # vLLM silently does without DeepGEMM if it does not load, and its library cannot be imported.
     deep_gemm = [
         path for path in libraries if "deep_gemm" in path.parts and _is_for_this_python(path)
     ]

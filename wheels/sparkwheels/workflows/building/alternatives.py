@@ -1,4 +1,4 @@
-"""When sources are out of reach: say all of them at once, and which profiles would work."""
+"""When a download is out of reach, name the profiles that could be built without it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +12,7 @@ from sparkwheels.workflows.project import Project
 
 @contextmanager
 def naming_alternatives(project: Project) -> Iterator[None]:
+    """Add to an `Unreachable` failure whether the base is out of reach too, and what would work."""
     try:
         yield
     except Unreachable as failure:
@@ -32,10 +33,8 @@ def _within_reach(project: Project) -> list[str]:
         with suppress(Failure):
             other = Project.open(name, platform=project.cpu, offline=True)
             pins = (pinned.pin for _, pinned in current_lock(other, locked=True).pins())
-            if base_image.is_plain(other.profile.base.image) and all(
-                isinstance(pin, PackagePin)
-                or (not isinstance(pin, WheelsPin) and other.vault.has(pin))
-                for pin in pins
-            ):
+            elsewhere = [pin for pin in pins if not isinstance(pin, PackagePin)]
+            lacking = [p for p in elsewhere if isinstance(p, WheelsPin) or not other.vault.has(p)]
+            if base_image.is_plain(other.profile.base.image) and not lacking:
                 names.append(name)
     return names

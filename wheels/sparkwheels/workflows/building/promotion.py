@@ -30,9 +30,9 @@ class Promoter:
         return True
 
     def confirm(self, live: Release) -> None:
-        """Keep a build that is still running here from replacing this release with an older one.
+        """Promote the live release again, so that an earlier build cannot replace it when it ends.
 
-        That takes a write to the index, so a run that is alone skips it.
+        That is a write to the index, so it is skipped unless another run was using this home.
         """
         if self._earlier_run:
             with suppress(Failure):  # This host may have no token to write with.

@@ -7,7 +7,13 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.publish.smoke import run as smoke
-from sparkwheels.publish.smoke.checks import GPU_DEPTHS, Scope, depth_passed, has_gpu_checks
+from sparkwheels.publish.smoke.checks import (
+    GPU_DEPTHS,
+    ChecksFailed,
+    Scope,
+    depth_passed,
+    has_gpu_checks,
+)
 from sparkwheels.publish.smoke.gpu import GpuUnavailable, find_gpu
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, about
@@ -27,11 +33,16 @@ def prove(
     is_unproved = depth != "serve" or has_failed_here
     if not depth or (gpu and is_unproved and _gpu_has_room_for(release)):
         scope = Scope(gpu="if it has room" if gpu else "never", seconds=seconds)
-        smoke.in_builder(project.host, client, release, scope)
+        try:
+            smoke.in_builder(project.host, client, release, scope)
+        except ChecksFailed as failure:
+            if failure.failed[0].depth in GPU_DEPTHS:
+                failure.hint = f"{failure.hint}\n{_after_a_gpu_failure(release)}"
+            raise
     if has_failed_here and smoke.gpu_mark(home, release, "failed").exists():
         raise Failure(
             f"release {release.id} has failed on this machine's GPU, which is not free to retry it",
-            "Run wheels.smoke to see the failure. --no-gpu promotes the release regardless.",
+            _after_a_gpu_failure(release),
         )
 
 
@@ -51,6 +62,11 @@ def prove_kernels_once(home: Home, release: Release, image: str, program: str) -
         # This host may have no token to write with. It still remembers the result itself.
         with suppress(Failure), index.connect(home) as client:
             smoke.record(client, release, outcomes)
+
+
+def _after_a_gpu_failure(release: Release) -> str:
+    flags = f"--profile {release.profile} --release {release.id} --report FILE"
+    return f"`wheels.smoke {flags}` writes a bug report. `wheels.all --no-gpu` promotes it anyway."
 
 
 def _gpu_has_room_for(release: Release) -> bool:
