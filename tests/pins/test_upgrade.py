@@ -24,6 +24,7 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.models import lock_models, trial
 from sparkwheels.workflows.pins import update_pins, upgrade
 from sparkwheels.workflows.project import Project
+from sparkwheels.workflows.releases.drift import Answers, Step
 from support import CHECKOUT, need, sparkwheels
 
 MODEL = "otters/small"
@@ -34,6 +35,7 @@ class Owner:
 
     def __init__(self, shop, home):
         self.shop, self.home, self.serves, self.served = shop, home, {}, []
+        self.logprobs = {}
         self.lock_file = shop.root / "pins/demo.lock"
 
     def publish(self, version, serves):
@@ -45,7 +47,9 @@ class Owner:
         result = self.serves[version]
         if isinstance(result, Failure):
             raise type(result)(result.message)
-        return Speed(1000, result() if callable(result) else result, "here")
+        speed = Speed(1000, result() if callable(result) else result, "here")
+        step = Step(token="a", logprobs={"a": self.logprobs.get(version, -1)})
+        return trial.Measurement(speed, Answers(steps=[[step]]))
 
     def upgrade(self):
         self.served.clear()
@@ -90,9 +94,11 @@ def test_only_a_release_that_serves_as_fast_goes_live(owner, home):
 
     owner.publish("2", Failure("did not start"))
     assert owner.is_refused(f"{MODEL}: did not start\nThis run has changed neither")
-    owner.serves["2"] = 40
-    assert owner.is_refused(r"decode is 20% slower \(40.0 tokens a second, from 50.0\)")
+    owner.serves["2"], owner.logprobs["2"] = 50, -1.3
+    assert owner.is_refused("its logprobs have drifted by 0.30 from the live release's")
     assert owner.served == ["2", "1"]
+    owner.serves["2"], owner.logprobs["2"] = 40, -1.02
+    assert owner.is_refused(r"decode is 20% slower \(40.0 tokens a second, from 50.0\)")
     owner.serves["1"] = Failure("out of memory")  # Then its record stands.
     assert owner.is_refused("20% slower")
     owner.serves["1"] = GpuBusy("the GPU is busy")
@@ -117,7 +123,12 @@ def test_only_a_release_that_serves_as_fast_goes_live(owner, home):
     assert re.search(rf"{second.id} +{MODEL} +1,000 +40\.0", listing)
 
     assert sparkwheels("index.rollback", "--profile", "demo").returncode == 0
-    assert owner.is_refused("which was rolled back")
+    # Neither another pin that moves, nor pruning the release, brings its wheel back.
+    assert sparkwheels("wheels.prune", "--keep", "0", "--days", "0").returncode == 0
+    owner.shop.index.add_wheel("extra", "1.0")
+    with (owner.shop.root / "pins/demo.toml").open("a") as profile:
+        profile.write('[runtime]\npackages = ["extra"]\n')
+    assert owner.is_refused(f"the hello of release {second.id}, which was rolled back")
 
 
 def test_a_busy_gpu_stops_it_before_any_work(owner, monkeypatch):

@@ -1,5 +1,7 @@
 """Measuring a model in a real container, and telling a busy GPU. A script stands in for vLLM."""
 
+import json
+
 import pytest
 
 from deploy.rig import program
@@ -9,10 +11,11 @@ from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.deploy.hosts.host_lists import HostList
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving.model_recipes.resolve import resolve_model
-from sparkwheels.serving.running import readiness, servers
+from sparkwheels.serving.running import readiness, servers, speed
 from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.models import trial
+from sparkwheels.workflows.releases import drift
 
 pytestmark = pytest.mark.slow
 OPTIONS = parse_options(HostList((LOCALHOST,)), "podman", ["SECONDS_A_TOKEN=0.001"])
@@ -41,10 +44,30 @@ def measure(rig, store, home, tmp_path, monkeypatch):
 
 
 def test_a_model_is_timed_in_private_and_stopped(measure, store, home):
-    speed = measure("--api-key", "the-owners", "--port", "8000")
-    assert 0 < speed.decode < 1000 and speed.prefill > 0  # A token takes at least a millisecond.
+    measured = measure("--api-key", "the-owners", "--port", "8000")
+    assert min(measured.speed.prefill, measured.speed.decode, measured.speed.concurrent) > 0
+    assert len(measured.answers.steps) == len(drift.PROMPTS)
     assert servers.find_server(home, trial.SERVER_NAME).url.startswith("http://127.0.0.1:180")
     assert not store("ps", "--quiet")
+
+
+def test_the_rates_follow_from_the_servers_times():
+    prompts = []
+
+    def send(route, body):
+        if body is None:
+            return 200, json.dumps({"data": [{"id": "otter", "max_model_len": 202}]}), 0
+        prompts.append(prompt := body["prompt"])
+        is_long = isinstance(prompt[0], int)
+        clients = 1 if is_long or isinstance(prompt, str) else len(prompt)
+        usage = {"completion_tokens": body["max_tokens"] * clients}
+        seconds = (0.5 if is_long else 0.1) + (body["max_tokens"] - 1) * 0.01 * clients**0.5
+        return 200, json.dumps({"choices": [{"text": "well"}], "usage": usage}), seconds
+
+    rates = speed.measure(speed.CompletionsApi(send), clients=4)
+    assert rates == pytest.approx((0.1, 101 / 0.5, 100, 4 * 101 / 2.1))
+    long = [tuple(prompt) for prompt in prompts if isinstance(prompt[0], int)]
+    assert len(set(long)) == len(long) > 1  # The prefix cache answers none of them.
 
 
 def test_nonsense_is_no_answer(measure, store):
@@ -55,7 +78,7 @@ def test_nonsense_is_no_answer(measure, store):
 
 
 def test_an_embedding_model_has_no_speed(measure):
-    assert measure("--embeds").decode == 0
+    assert measure("--embeds").speed.decode == 0
 
 
 def test_a_desktop_leaves_the_gpu_idle_and_a_training_run_does_not(store, tmp_path, monkeypatch):

@@ -84,6 +84,7 @@ def smoke(
     from sparkwheels import index
     from sparkwheels.publish.smoke import checks, run
     from sparkwheels.publish.smoke.report import summarise
+    from sparkwheels.serving.config_file import with_config_settings
     from sparkwheels.serving.vllm_flags import limit_memory
     from sparkwheels.workflows.project import Project
     from sparkwheels.workflows.releases.images import build_image
@@ -92,7 +93,7 @@ def smoke(
     project = Project.open(profile, engine, platform, offline)
     chosen = index.find_release(project.home, project.name, project.cpu, release)
     if model:
-        flags, note = limit_memory(remainder)
+        flags, note = limit_memory(with_config_settings(remainder, mounts=[]))
         remainder = tuple(flags)
         if note:
             console.warn(note)

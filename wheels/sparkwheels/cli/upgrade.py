@@ -1,5 +1,6 @@
 """The task that moves a profile forward unattended."""
 
+import re
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -11,13 +12,13 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from sparkwheels.index import Speed
-    from sparkwheels.workflows.pins.upgrade import Upgrade
+    from sparkwheels.workflows.pins.upgrade import Comparison, Upgrade
 
 
 @command(
     "wheels.upgrade",
     tolerance="How much slower than the live release a model may be, in per cent (default: 10).",
+    drift="How far a model's logprobs may move on average, beyond their noise (default: 0.1).",
     hosts="For models that need several nodes: a,b, or all (default: this machine alone).",
     engine=IMAGE_HELP["engine"],
     jobs=BUILD_HELP["jobs"],
@@ -30,6 +31,7 @@ def upgrade(
     component: str = "",
     to: str = "",
     tolerance: str = "10",
+    drift: str = "0.1",
     hosts: str = "",
     engine: str = "auto",
     jobs: str = "",
@@ -38,7 +40,7 @@ def upgrade(
     volume: tuple[str, ...] = (),
     interface: str = "",
 ) -> Outcome:
-    """Update the pins and build; go live only if the profile's models still serve as fast."""
+    """Update the pins and build; go live only if the profile's models answer alike, and as fast."""
     from sparkwheels.builder.budget import Budget
     from sparkwheels.deploy.containers.launch import parse_options
     from sparkwheels.workflows.pins.upgrade import UpgradeRequest, upgrade
@@ -47,6 +49,8 @@ def upgrade(
     percent = tolerance.strip().removesuffix("%")
     if not percent.isdecimal() or int(percent) > 100:
         raise BadInput(f"--tolerance is {tolerance!r}", "Give a whole number from 0 to 100.")
+    if not re.fullmatch(r"\d*\.?\d+", drift.strip()):
+        raise BadInput(f"--drift is {drift!r}", "Give a number, like 0.2.")
     project = Project.open(profile, engine)
     request = UpgradeRequest(
         Budget.choose(jobs, memory),
@@ -55,6 +59,7 @@ def upgrade(
         component,
         to,
         is_default_profile=project.name == DEFAULT_PROFILE,
+        drift=float(drift),
     )
     done = upgrade(project, request)
     for note in done.update.notes:
@@ -69,19 +74,33 @@ def _report(done: "Upgrade") -> Outcome:
         "previous": done.previous and done.previous.id,
         "promoted": done.is_new,
         "changes": [change.model_dump() for change in changes],
-        "models": [{"model": model, **asdict(speeds)} for model, speeds in done.models.items()],
+        "models": [
+            {
+                "model": model,
+                "new": asdict(each.new.speed),
+                "live": each.live and asdict(each.live.speed),
+                "drift": each.drift,
+            }
+            for model, each in done.models.items()
+        ],
     }
     if not done.is_new:
         return Outcome(data, [change_table(changes), f"Release {release} is live already."])
-    rows = [(model, *_rates(each.new), *_rates(each.live)) for model, each in done.models.items()]
-    speeds = console.table(
-        ["tokens a second", "prefill", "decode", "prefill was", "decode was"], rows
-    )
-    verdict = f"Release {release} is live. Running servers keep their release until started anew."
+    rows = [row for model, each in done.models.items() for row in _rows(model, each)]
+    speeds = console.table(["tokens a second", "prefill", "decode", "8 clients", "drift"], rows)
+    verdict = f"Release {release} is live. Running servers keep theirs until restarted."
     return Outcome(data, [change_table(changes), "", speeds, "", verdict])
 
 
-def _rates(speed: "Speed | None") -> tuple[str, str]:
-    if not speed or not speed.decode:
-        return "-", "-"
-    return f"{speed.prefill:,.0f}", f"{speed.decode:,.1f}"
+def _rows(model: str, comparison: "Comparison") -> list[tuple[str, ...]]:
+    drift = "-" if comparison.drift is None else f"{comparison.drift:.3f}"
+    rows: list[tuple[str, ...]] = []
+    for label, measured, last in (
+        (model, comparison.new, drift),
+        ("  before", comparison.live, ""),
+    ):
+        if measured:
+            speed = measured.speed
+            rates = f"{speed.prefill:,.0f}", f"{speed.decode:,.1f}", f"{speed.concurrent:,.1f}"
+            rows.append((label, *(rates if speed.decode else ("-", "-", "-")), last))
+    return rows

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers.launch import LaunchOptions
@@ -18,9 +18,16 @@ from sparkwheels.serving.running.stop import stop_containers, stop_servers
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import fingerprint
 from sparkwheels.workflows.models.serve_model import serve_model
+from sparkwheels.workflows.releases import drift
 
 SERVER_NAME = "upgrade-trial"
 FIRST_PORT = 18000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    speed: Speed
+    answers: drift.Answers | None  # None if the model gives no logprobs.
 
 
 class Trial:
@@ -32,8 +39,8 @@ class Trial:
         self._home, self._spec = home, spec
         self._options = replace(options, hosts=options.hosts[: spec.nodes])
 
-    def measure(self, image: str) -> Speed:
-        """Start the model from an image, time it, and stop it. Its log is kept."""
+    def measure(self, image: str) -> Measurement:
+        """Start the model from an image, time it, record its answers, and stop it."""
         nodes = require_idle(self._options)
         [port] = clashes.free_ports(nodes[0], FIRST_PORT, 1, avoid=0)
         key = secrets.token_hex(8)
@@ -44,20 +51,24 @@ class Trial:
         request = ServeRequest(spec, self._options, flags)
         try:
             server = serve_model(self._home, request).server
-            prefill, decode = speed.measure(server, key)
+            api = speed.CompletionsApi.of(server, key)
+            rates, answers = speed.measure(api), drift.record(api)
+        except speed.NoText:
+            rates, answers = speed.Rates(0, 0, 0, 0), None
         except Failure as failure:
             failure.hint = failure.hint or f"`sparkwheels models.logs {SERVER_NAME}` has its log."
             raise
         finally:
             for server in _trial_servers(self._home):
                 stop_containers(server)
-        return Speed(prefill, decode, self._conditions(nodes))
+        return Measurement(Speed(**rates._asdict(), conditions=self._conditions(nodes)), answers)
 
     def _conditions(self, nodes: Sequence[Node]) -> str:
         spec = self._spec
         gpus = [[gpu.model_dump() for gpu in node.gpus] for node in nodes]
         mods = [mod.name for mod in spec.mods]
-        return fingerprint([spec.command, {**spec.env, **self._options.env}, mods, gpus])[:16]
+        env = {**spec.env, **self._options.env}
+        return fingerprint([speed.METHOD, spec.command, env, mods, gpus])[:16]
 
 
 def require_idle(options: LaunchOptions) -> list[Node]:

@@ -56,8 +56,12 @@ def prove_kernels_once(home: Home, release: Release, image: str, program: str) -
     console.say(f"Release {release.id} has never run on a GPU, so its kernels are checked first")
     engine = ContainerEngine(program, release.cpu, lambda: image)
     scope = Scope(gpu="if it has room", depths=["kernels"])
-    with about(f"release {release.id}"), smoke.new_sandbox(home, engine, release) as sandbox:
-        outcomes = smoke.check(home, sandbox, release, scope)
+    try:
+        with about(f"release {release.id}"), smoke.new_sandbox(home, engine, release) as sandbox:
+            outcomes = smoke.check(home, sandbox, release, scope)
+    except ChecksFailed as failure:
+        failure.hint = f"{failure.hint}\nindex.rollback goes back; --no-check serves it anyway."
+        raise
     if depth_passed(outcomes) in GPU_DEPTHS:
         # This host may have no token to write with. It still remembers the result itself.
         with suppress(Failure), index.connect(home) as client:
