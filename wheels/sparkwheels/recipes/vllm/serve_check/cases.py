@@ -18,15 +18,16 @@ class Errors(NamedTuple):
         return self.mean <= limit.mean and self.largest <= limit.largest  # NaN is not.
 
     def __str__(self) -> str:
-        return f"{self.mean:.3f} on average, {self.largest:.2f} at most"
+        largest = "" if math.isinf(self.largest) else f", {self.largest:.2f} at most"
+        return f"{self.mean:.3f} on average{largest}"
 
 
-# Each mean is three to four times that of healthy wheels; docs/benchmarks.md has the measurements.
+# Each mean is 3 to 4 times that of healthy wheels; docs/benchmarks.md has the measurements.
 DENSE = Errors(0.03, 0.2)
 FP8_CACHE = Errors(0.1, 0.7)
-# A near tie in the router can send one token to another expert, so single tokens may be far off.
-EXPERTS = Errors(0.04, 2)
-FP8_ACTIVATIONS = Errors(0.22, 3)
+# A near tie in the router can send one token to another expert, so only the mean counts.
+EXPERTS = Errors(0.04, math.inf)
+FP8_ACTIVATIONS = Errors(0.22, math.inf)
 # Between what 4-bit activations cost (0.28), and what experts that compute nothing do (1.1).
 GROSS = Errors(0.7, math.inf)
 

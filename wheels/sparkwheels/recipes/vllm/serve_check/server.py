@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, files
 from typing import Any, NamedTuple
 from unittest import SkipTest
 from urllib.error import HTTPError
@@ -81,8 +82,10 @@ def running_server(words: list[str], seconds: float, *, may_compile: bool) -> It
         port = probe.getsockname()[1]
     env = {**os.environ, "PYTHONFAULTHANDLER": "1"}
     env |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    if not may_compile:  # Greedy requests need no sampler, but vLLM's warm-up would load one.
-        env |= {"FLASHINFER_NVCC": NO_COMPILER, "VLLM_USE_FLASHINFER_SAMPLER": "0"}
+    if not may_compile:
+        env["FLASHINFER_NVCC"] = NO_COMPILER
+        if not _is_cached("sampling"):  # Greedy requests do not need it, but vLLM would load it.
+            env["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     process = subprocess.Popen(
         ["vllm", "serve", *words, "--host=127.0.0.1", f"--port={port}"],
         env=env,
@@ -109,6 +112,13 @@ def running_server(words: list[str], seconds: float, *, may_compile: bool) -> It
         raise SkipTest(f"the jit-cache lacks {modules[0]}") from None
     finally:
         _signal_all(process.pid, signal.SIGKILL)
+
+
+def _is_cached(module: str) -> bool:
+    try:
+        return any(path.name == f"{module}.so" for path in files("flashinfer-jit-cache") or ())
+    except PackageNotFoundError:
+        return False
 
 
 def _copy_output(process: subprocess.Popen[str], log: list[str]) -> None:
