@@ -3,22 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from sparkwheels.audit.report import Library, Report, WheelReport, total
 from sparkwheels.util import console
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 VERDICTS = ("native", "JIT", "too new", "unloadable")
 NAME_WIDTH = 26  # With the counts, the table then fits 80 columns.
 MAX_ROWS = 30  # A jit-cache has hundreds of modules; the findings name those that matter.
 
 
-def render(report: Report) -> "list[RenderableType]":
+def render(report: Report) -> list[console.Printable]:
     """Return the report's tables, findings and verdict."""
-    parts: list[RenderableType] = []
+    parts: list[console.Printable] = []
     for wheel in report.wheels:
         if not wheel.libraries:
             parts += [f"{wheel.name}: no device code", ""]

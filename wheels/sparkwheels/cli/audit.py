@@ -1,4 +1,5 @@
 from sparkwheels.cli.command import Outcome, command
+from sparkwheels.core.home import Home
 from sparkwheels.util.errors import BadInput
 
 
@@ -19,7 +20,6 @@ def audit(
 ) -> Outcome:
     """Say which kernels a GPU and its driver could load, and whether the wheels are sound."""
     from sparkwheels.audit import render
-    from sparkwheels.core.home import Home
     from sparkwheels.profile.defaults import default_profile
     from sparkwheels.workflows.releases.audit import audit_files, audit_release
 

@@ -1,4 +1,5 @@
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.util.errors import BadInput
 
 
 @command("image.base")
@@ -6,7 +7,6 @@ def base(profile: str = DEFAULT_PROFILE, engine: str = "auto", platform: str = "
     """Pull the profile's base image, and build on it in place of a bootstrapped one."""
     from sparkwheels import engines
     from sparkwheels.engines import base_image
-    from sparkwheels.util.errors import BadInput
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, engine, platform)

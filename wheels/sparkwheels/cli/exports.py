@@ -1,8 +1,12 @@
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.flags import ReleaseFlags
 from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
 from sparkwheels.core.home import Home
+from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.util.errors import BadInput, suggest
 
 
@@ -26,23 +30,15 @@ def key(private: bool = False) -> Outcome:
 )
 def export(
     directory: str,
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
+    flags: ReleaseFlags,
     files_url: str = "",
     dependencies: str = "auto",
     python: str = "",
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
 ) -> Outcome:
     """Write a release as signed, static files, for any web host or a USB stick."""
-    from typing import get_args
-
     from sparkwheels.cli.views import exports as views
-    from sparkwheels.index import find_release
     from sparkwheels.workflows.exports import export as workflow
     from sparkwheels.workflows.exports.dependencies import Mode
-    from sparkwheels.workflows.project import Project
 
     modes: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
     if not (mode := modes.get(dependencies.strip().lower())):
@@ -55,10 +51,9 @@ def export(
         mode,
         python.replace(",", " ").split(),
     )
-    project = Project.open(profile, engine, platform, offline)
-    chosen = find_release(project.home, project.name, project.cpu, release)
+    project, chosen = flags.open_release()
     if chosen.cpu != project.cpu:
-        project = Project.open(profile, engine, chosen.cpu, offline)
+        project = replace(flags, platform=chosen.cpu).open_project()
     return views.exported(chosen, request, workflow.export(project, chosen, request))
 
 
@@ -83,7 +78,6 @@ def pull(
 ) -> Outcome:
     """Take a release from someone's export, with no compile: verify, test and promote it."""
     from sparkwheels.cli.views import exports as views
-    from sparkwheels.core.platforms import parse_cpu
     from sparkwheels.workflows.exports.pull import PullRequest, pull
 
     home, name, cpu = Home.find(), profile.strip().lower(), parse_cpu(platform)
@@ -100,23 +94,13 @@ def pull(
     memory=BUILD_HELP["memory"],
 )
 def reproduce(
-    profile: str = DEFAULT_PROFILE,
-    component: str = "",
-    release: str = "",
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
-    jobs: str = "",
-    memory: str = "",
+    flags: ReleaseFlags, component: str = "", jobs: str = "", memory: str = ""
 ) -> Outcome:
     """Check a publisher: build a release's wheels again from source, and compare the bytes."""
     from sparkwheels.builder.budget import Budget
     from sparkwheels.cli.views import exports as views
-    from sparkwheels.index import find_release
     from sparkwheels.workflows.exports.reproduce import reproduce
-    from sparkwheels.workflows.project import Project
 
     budget = Budget.choose(jobs, memory)
-    project = Project.open(profile, engine, platform, offline)
-    chosen = find_release(project.home, project.name, project.cpu, release)
+    project, chosen = flags.open_release()
     return views.reproduced(chosen, reproduce(project, chosen, component, budget))

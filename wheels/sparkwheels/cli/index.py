@@ -1,11 +1,11 @@
-import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-from invoke.tasks import Task
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.core.home import Home
+from sparkwheels.core.platforms import parse_cpu
+from sparkwheels.util import console
+from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
     from sparkwheels.index.options import Options
@@ -23,56 +23,47 @@ SERVER_HELP = {
 }
 
 
-def _server_command(name: str) -> Callable[[Callable[["Options", bool], Outcome]], Task[Any]]:
-    """Make a task that has the server's flags."""
+@dataclass(frozen=True)
+class ServerFlags:
+    host: str = "127.0.0.1"
+    port: str = "8080"
+    upstream: str = ""
+    private: bool = False
+    tls_cert: str = ""
+    tls_key: str = ""
+    max_gb: str = "16"
+    url: str = ""
 
-    def decorate(function: Callable[["Options", bool], Outcome]) -> Task[Any]:
-        def task(
-            host: str = "127.0.0.1",
-            port: str = "8080",
-            upstream: str = "",
-            private: bool = False,
-            tls_cert: str = "",
-            tls_key: str = "",
-            max_gb: str = "16",
-            url: str = "",
-            reset: bool = False,
-        ) -> Outcome:
-            from sparkwheels.index.options import parse
+    def options(self) -> "Options":
+        from sparkwheels.index.options import parse
 
-            options = parse(host, port, upstream, private, tls_cert, tls_key, max_gb, url)
-            return function(options, reset)
-
-        task.__doc__ = inspect.getdoc(function)
-        return command(name, **SERVER_HELP)(task)
-
-    return decorate
+        return parse(**asdict(self))
 
 
-@_server_command("index.serve")
-def serve(options: "Options", reset: bool) -> Outcome:
+@command("index.serve", **SERVER_HELP)
+def serve(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Run this host's index in the foreground."""
     from sparkwheels.index import daemon
 
-    daemon.serve(Home.find(), options, reset)
+    daemon.serve(Home.find(), flags.options(), reset)
 
 
-@_server_command("index.up")
-def up(options: "Options", reset: bool) -> Outcome:
+@command("index.up", **SERVER_HELP)
+def up(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Run this host's index in the background; with new flags, restart it."""
     from sparkwheels.cli.views import index as views
     from sparkwheels.index import daemon
 
-    daemon.up(Home.find(), options, reset)
+    daemon.up(Home.find(), flags.options(), reset)
     return views.own_status(Home.find())
 
 
-@_server_command("index.unit")
-def unit(options: "Options", reset: bool) -> Outcome:
+@command("index.unit", **SERVER_HELP)
+def unit(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Print a systemd user unit that runs the index with these flags."""
     from sparkwheels.cli.views import index as views
 
-    return views.systemd_unit(Home.find(), options, reset)
+    return views.systemd_unit(Home.find(), flags.options(), reset)
 
 
 @command("index.down")
@@ -119,7 +110,6 @@ def client(profile: str = DEFAULT_PROFILE, release: str = "") -> Outcome:
 def dockerfile(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = "") -> Outcome:
     """Print a plain Dockerfile that installs a release from the index."""
     from sparkwheels.cli.views import index as views
-    from sparkwheels.core.platforms import parse_cpu
     from sparkwheels.index import find_release
 
     home = Home.find()
@@ -131,7 +121,6 @@ def releases(profile: str = DEFAULT_PROFILE, compare: str = "", release: str = "
     """List a profile's releases, or compare two."""
     from sparkwheels.cli.views import index as views
     from sparkwheels.index import find_release
-    from sparkwheels.util.errors import BadInput
 
     home, profile = Home.find(), profile.lower()
     if not compare.strip():
@@ -146,9 +135,7 @@ def releases(profile: str = DEFAULT_PROFILE, compare: str = "", release: str = "
 def rollback(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = "") -> Outcome:
     """Promote an earlier release again. Hosts follow with their usual upgrade."""
     from sparkindex.state import rollback_order
-    from sparkwheels.core.platforms import parse_cpu
     from sparkwheels.index import catalogue, connect, find_release, install_recipe
-    from sparkwheels.util import console
 
     home, profile, cpu = Home.find(), profile.lower(), parse_cpu(platform)
     chosen = find_release(home, profile, cpu, release).id if release.strip() else ""
@@ -186,10 +173,8 @@ def mirror(
     offline: bool = False,
 ) -> Outcome:
     """Store a release's locked dependencies, so that hosts install it with no internet."""
-    from sparkwheels.core.platforms import parse_cpu
     from sparkwheels.index import find_release
     from sparkwheels.sources import Vault
-    from sparkwheels.util import console
     from sparkwheels.workflows.releases.mirror import mirror
 
     home = Home.find()
@@ -212,7 +197,6 @@ def yank(
 ) -> Outcome:
     """Keep installers from choosing a file, unless they pin its exact version."""
     from sparkwheels.index import connect
-    from sparkwheels.util.errors import BadInput
 
     if not file:
         raise BadInput("no file is named", "Give its name with --file.")

@@ -1,30 +1,17 @@
 """The tasks that download and serve models."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-
-from invoke.tasks import Task
 
 from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list
 from sparkwheels.cli.command import Outcome, command
+from sparkwheels.cli.flags import find_workspace
+from sparkwheels.core.home import Home
 from sparkwheels.serving.running.flags import SET_HELP, ServeFlags
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
-if TYPE_CHECKING:
-    from sparkwheels.profile.workspace import Workspace
-
 MODEL_HELP = "A model recipe (a name, file or URL), a Hub id, or a directory."
 NAME_HELP = "The server, as models.status lists it."
-
-
-def _workspace() -> "Workspace":
-    from sparkwheels.core.home import Home
-    from sparkwheels.profile.workspace import Workspace
-
-    return Workspace.find(Home.find())
 
 
 def _whole_number(flag: str, text: str) -> int:
@@ -33,26 +20,14 @@ def _whole_number(flag: str, text: str) -> int:
     return int(text)
 
 
-def _serve_task(function: Callable[..., Outcome]) -> Task[Any]:
-    """Make the task, with a flag for each field of `ServeFlags`."""
-    model, remainder, _ = inspect.signature(function).parameters.values()
-    flags = inspect.signature(ServeFlags).parameters.values()
-    setattr(function, "__signature__", inspect.Signature([model, *flags, remainder]))  # noqa: B010
-    texts = {
-        flag.name: text for flag in flags for text in getattr(flag.annotation, "__metadata__", ())
-    }
-    return command("models.serve", model=MODEL_HELP, **IMAGE_HELP, **LAUNCH_HELP, **texts)(function)
-
-
-@_serve_task
-def serve(model: str, remainder: tuple[str, ...] = (), **given: Any) -> Outcome:
+@command("models.serve", model=MODEL_HELP, **IMAGE_HELP, **LAUNCH_HELP)
+def serve(model: str, flags: ServeFlags, remainder: tuple[str, ...] = ()) -> Outcome:
     """Start a model, and leave it running. Words after `--` go to `vllm serve`."""
     from sparkwheels.cli.views import servers as views
     from sparkwheels.deploy.hosts.images import choose_reference
     from sparkwheels.serving.running.request import make_request
 
-    flags = ServeFlags(**given)
-    workspace = _workspace()
+    workspace = find_workspace()
     if not _whole_number("--timeout", flags.timeout):
         raise BadInput("--timeout is 0", "Give 1 or more seconds.")
     if flags.tag:
@@ -87,7 +62,7 @@ def download(
     from sparkwheels.serving.model_recipes.resolve import resolve_model
     from sparkwheels.workflows.models.serve_model import download
 
-    workspace, chosen = _workspace(), host_list(hosts).hosts
+    workspace, chosen = find_workspace(), host_list(hosts).hosts
     # A download runs nothing, so neither a recipe's image nor its code is a reason to refuse.
     spec = resolve_model(workspace, model, settings=set, flags=remainder, image="any", trust=True)
     return views.downloaded(download(workspace.home, spec, chosen, engine))
@@ -99,7 +74,7 @@ def list_recipes(update: bool = False) -> Outcome:
     from sparkwheels.cli.views import models as views
     from sparkwheels.serving.model_recipes.recipe_collections import open_collections
 
-    workspace = _workspace()
+    workspace = find_workspace()
     return views.recipe_list(workspace, open_collections(workspace, update=update))
 
 
@@ -111,7 +86,7 @@ def show_status() -> Outcome:
     from sparkwheels.serving.running import servers
     from sparkwheels.serving.running.status import server_status
 
-    home = _workspace().home
+    home = Home.find()
     listed, damaged = servers.list_servers(home), servers.damaged_records(home)
     for failure in (servers.damaged(home, name) for name in damaged):
         console.warn(f"{failure.message}\n{failure.hint}")
@@ -123,7 +98,7 @@ def key(name: str) -> Outcome:
     """Print a server's API key."""
     from sparkwheels.serving.running.keys import find_key
 
-    found = find_key(_workspace().home, name)
+    found = find_key(Home.find(), name)
     return Outcome({"key": found}, [found])
 
 
@@ -139,7 +114,7 @@ def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
     from sparkwheels.serving.running import servers, status
 
     count = _whole_number("--lines", lines) or None
-    server = servers.find_server(_workspace().home, name)
+    server = servers.find_server(Home.find(), name)
     nodes = status.node_statuses(server)
     for node in nodes:
         if node.state in ("removed", "unreachable"):
@@ -172,5 +147,5 @@ def stop(name: str, force: bool = False) -> Outcome:
     """Stop a server on all of its nodes."""
     from sparkwheels.serving.running.stop import stop_servers
 
-    names = stop_servers(_workspace().home, name, force=force)
+    names = stop_servers(Home.find(), name, force=force)
     return Outcome({"stopped": names}, [f"Stopped {', '.join(names) or 'nothing: none runs'}."])

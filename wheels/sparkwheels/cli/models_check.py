@@ -1,8 +1,15 @@
 """The tasks that say which kernels a model needs, before it runs and after."""
 
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from sparkwheels.cli.cluster import named_hosts
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.flags import ReleaseFlags, find_workspace
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.process import quote
 
 
 @command(
@@ -30,18 +37,15 @@ def check(
     """Say whether a model will start, and what it would compile. Words after `--` go to vLLM."""
     from sparkwheels import index
     from sparkwheels.cli.views import model_check
-    from sparkwheels.core.home import Home
     from sparkwheels.profile.defaults import default_profile
-    from sparkwheels.profile.workspace import Workspace
     from sparkwheels.serving.check import Question
     from sparkwheels.serving.model_recipes.resolve import resolve_model
-    from sparkwheels.util.process import quote
     from sparkwheels.workflows.models.check_model import check_model, image_to_ask
     from sparkwheels.workflows.project import Project
 
     if nodes and not (nodes.isdecimal() and 0 < int(nodes) <= 64):
         raise BadInput(f"--nodes is {nodes!r}", "Give a whole number from 1 to 64.")
-    workspace = Workspace.find(Home.find())
+    workspace = find_workspace()
     count = int(nodes) if nodes else None
     spec = resolve_model(
         workspace,
@@ -80,10 +84,7 @@ def learn(
     dry_run: bool = False,
 ) -> Outcome:
     """Add the kernels that servers had to compile to the profile, for its next build."""
-    from pathlib import Path
-
     from sparkwheels import index
-    from sparkwheels.cli.cluster import named_hosts
     from sparkwheels.workflows.models import learn
     from sparkwheels.workflows.project import Project
 
@@ -107,25 +108,11 @@ def learn(
     match="Only names that match this glob, or are in this set, like xqa_* or @serving.",
     cached="Only those that the release holds.",
 )
-def kernels(
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
-    engine: str = "auto",
-    offline: bool = False,
-    match: str = "*",
-    cached: bool = False,
-    platform: str = "",
-) -> Outcome:
+def kernels(flags: ReleaseFlags, match: str = "*", cached: bool = False) -> Outcome:
     """List FlashInfer's modules by name, and say which a release holds."""
-    from dataclasses import asdict
-    from fnmatch import fnmatchcase
-
-    from sparkwheels import index
     from sparkwheels.workflows.models.list_kernels import list_kernels
-    from sparkwheels.workflows.project import Project
 
-    project = Project.open(profile, engine, platform, offline)
-    chosen = index.find_release(project.home, project.name, project.cpu, release)
+    project, chosen = flags.open_release()
     modules = [
         module
         for module in list_kernels(project, chosen)

@@ -4,6 +4,7 @@ import sys
 
 from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list, image_reference
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.core.home import Home
 from sparkwheels.serving.running.flags import EXPOSE_HELP, NO_KEY_HELP
 from sparkwheels.util import console
 
@@ -33,7 +34,6 @@ def run(
 ) -> Outcome:
     """Run the command after `--`, such as `vllm serve MODEL`, in the image: here, or on --hosts."""
     from sparkwheels.cli.views import servers as views
-    from sparkwheels.core.home import Home
     from sparkwheels.deploy.containers.launch import parse_options
     from sparkwheels.deploy.containers.run import run_attached, run_together
     from sparkwheels.deploy.shipping.ship import common_cpu

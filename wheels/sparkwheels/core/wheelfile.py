@@ -7,7 +7,7 @@ import io
 import re
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
+from packaging.utils import parse_wheel_filename
 from zlib_ng import zlib_ng  # It inflates and deflates about twice as fast as zlib.
 
 from sparkwheels.util.errors import Failure
@@ -94,23 +95,20 @@ def headers(wheel: Members, file: str = "METADATA") -> Message:
 
 
 def tags_of(filename: str) -> list[str]:
-    from packaging.utils import parse_wheel_filename
-
     return sorted(map(str, parse_wheel_filename(filename)[3]))
 
 
 def version_of(filename: str) -> str:
-    from packaging.utils import parse_wheel_filename
-
     return str(parse_wheel_filename(filename)[1])
 
 
 def new_dist_info(
-    name: str, version: str, tag: str, summary: str, *fields: tuple[str, str]
+    name: str, version: str, tag: str, summary: str, requires: Iterable[str] = ()
 ) -> dict[str, Content]:
     """Return the metadata files for a wheel that is made without a build backend."""
     folder = f"{name.replace('-', '_')}-{version}.dist-info"
-    metadata = [("Name", name), ("Version", version), ("Summary", summary), *fields]
+    metadata = [("Name", name), ("Version", version), ("Summary", summary)]
+    metadata += [("Requires-Dist", line) for line in requires]
     text = "Metadata-Version: 2.1\n" + "".join(f"{key}: {value}\n" for key, value in metadata)
     return {f"{folder}/METADATA": text.encode(), f"{folder}/WHEEL": wheel_header([tag])}
 

@@ -110,8 +110,7 @@ def _pull_with_retries(program: str, cpu: Cpu, reference: str) -> None:
                 EngineClient(program).pull(reference, cpu)
             return
         except process.CommandFailed as error:
-            output = error.output.strip().rpartition("\n")[2]
-        reason = output.removeprefix("Error response from daemon: ")
+            reason = error.last_line.removeprefix("Error response from daemon: ")
         message = f"base image {reference} cannot be pulled: {reason:.300}"
         # A name server can fail once too, so even this error gets a second try.
         if _NO_ROUTE.search(reason) and len(pauses) < len(PULL_PAUSES_SECONDS):

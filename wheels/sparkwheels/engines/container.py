@@ -18,10 +18,6 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OPEN_FILES = 1 << 16  # Docker 29 allows 1,024, which a large link or install exceeds.
 
 
-def inspect(program: str, image: str) -> dict[str, object] | None:
-    return EngineClient(program).inspect_image(image)
-
-
 def image_path(program: str, image: str) -> str:
     """Return the PATH that containers of an image have."""
     found = EngineClient(program).inspect_image(image) or {}

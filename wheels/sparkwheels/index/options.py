@@ -9,6 +9,7 @@ from sparkindex.instructions import is_loopback
 from sparkindex.settings import DEFAULT_MAX_BYTES
 from sparkwheels.index import address
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.urls import redact_url
 
 NO_UPSTREAM = "off"
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -69,8 +70,6 @@ def parse(
     max_gb: str,
     url: str,
 ) -> Options:
-    from sparkwheels.sources.upstream import redact_url
-
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise BadInput(f"--port {port!r} is not a port", "Give 1 to 65535, or 0 for any free one.")
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", max_gb) or not float(max_gb):

@@ -98,7 +98,7 @@ def lock_component(
     kept = {} if move or not old else {p.asked: p for p in (old.source, *old.inputs.values()) if p}
     spec = recipe.source_spec()
     source = (kept.get(str(spec)) or pin_spec(context.vault, spec)) if spec else None
-    _check_hash(context, recipe, source)
+    _check_hash(recipe, source)
     # Read and hash the same snapshot, or an edit saved in between would never be noticed.
     with context.vault.local.snapshot(Path(recipe.path)) if recipe.path else nullcontext():
         metadata = _read_metadata(context, name, source, old, needed, kept)
@@ -179,7 +179,7 @@ def pin_spec(vault: Vault, spec: SourceSpec, *, fetch: bool = True) -> Pinned:
     return Pinned(asked=str(spec), pin=pin)
 
 
-def _check_hash(context: LockContext, recipe: Recipe, source: Pinned | None) -> None:
+def _check_hash(recipe: Recipe, source: Pinned | None) -> None:
     if recipe.sha256 and source and isinstance(source.pin, PackagePin):
         found = sources.select_sdist(source.pin)
         if found.sha256 != recipe.sha256:

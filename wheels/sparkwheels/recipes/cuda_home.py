@@ -1,6 +1,6 @@
 """Build the wheel that installs nvcc, with a command that sets it up as a CUDA_HOME."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from sparkwheels.core import wheelfile
 from sparkwheels.recipes.base import Recipe, SourceContext, SourceMetadata, WheelContents
@@ -14,9 +14,9 @@ SCRIPT_REVISION = "c31e546bcb77b8db"
 
 
 class CudaHome(Recipe):
-    sources: ClassVar[tuple[str, ...]] = ()
-    compiles: ClassVar[bool] = False
-    changes_often: ClassVar[bool] = False
+    sources = ()
+    compiles = False
+    changes_often = False
 
     def settings(self) -> dict[str, Any]:
         return {"script": SCRIPT_REVISION}
@@ -26,9 +26,10 @@ class CudaHome(Recipe):
 
     def build(self, context: BuildContext) -> WheelContents:
         locked = context.locked
-        requires = [("Requires-Dist", line) for line in locked.requires]
         summary = "Makes NVIDIA's wheels into a CUDA_HOME"
-        members = wheelfile.new_dist_info(NAME, locked.version, "py3-none-any", summary, *requires)
+        members = wheelfile.new_dist_info(
+            NAME, locked.version, "py3-none-any", summary, locked.requires
+        )
         entry = f"[console_scripts]\n{NAME} = sparkwheels_cuda_home:main\n"
         members[f"{wheelfile.dist_info(members)}/entry_points.txt"] = entry.encode()
         members["sparkwheels_cuda_home.py"] = SCRIPT.read_bytes()

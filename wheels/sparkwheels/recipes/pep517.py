@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
+from packaging.requirements import Requirement
+from packaging.version import Version
 from pydantic import Field
 
 from sparkwheels.core import requirements, wheelfile
@@ -32,10 +34,8 @@ BUILD_STEP = re.compile(r"(ext|cffi).modules|libraries|cmdclass|distclass|setup_
 
 
 class Pep517(Recipe):
-    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
-    packaging_files: ClassVar[tuple[str, ...]] = (
-        *("*pyproject.toml", "*setup.py", "*setup.cfg", "*requirements*"),
-    )
+    checks = (IMPORTS,)
+    packaging_files = ("*pyproject.toml", "*setup.py", "*setup.cfg", "*requirements*")
 
     cuda: bool = Field(False, description="Give its build nvcc and CUDA's headers.")
     subdirectory: str = Field(
@@ -83,9 +83,6 @@ class Pep517(Recipe):
 
     def _compare_with_lock(self, built: Message, context: BuildContext) -> None:
         """Fail if the wheel would be published under metadata that is not its own."""
-        from packaging.requirements import Requirement
-        from packaging.version import Version
-
         locked, differences = context.locked, []
         public = Version(built["Version"]).public
         if not self.version and Version(public) != Version(locked.version):

@@ -8,7 +8,6 @@ from typing import ClassVar
 from sparkwheels.core import wheelfile
 from sparkwheels.core.pins import PackageFile, Source, UrlPin
 from sparkwheels.recipes.base import (
-    Check,
     Part,
     Recipe,
     SourceContext,
@@ -36,8 +35,8 @@ def release_wheel(context: BuildContext) -> Path:
 
 
 class Repack(Recipe):
-    sources: ClassVar[tuple[str, ...]] = ("wheel",)
-    compiles: ClassVar[bool] = False
+    sources = ("wheel",)
+    compiles = False
     # Patches use the paths of the source tree. This maps its folders to those of the wheel.
     layout: ClassVar[Mapping[str, str]] = {"": "", "src/": ""}
     ptx_fatbins: ClassVar[int] = 1  # How many `ptx` is likely to rewrite, until they are counted.
@@ -117,6 +116,6 @@ class Repack(Recipe):
 
 
 class AnyRelease(Repack):
-    checks: ClassVar[tuple[Check, ...]] = (IMPORTS,)
+    checks = (IMPORTS,)
 
     imports: Imports = None

@@ -16,7 +16,7 @@ from sparkwheels.workflows.exports.definition import PULLED_PREFIX
 if TYPE_CHECKING:
     from sparkwheels.workflows.exports.export import ExportOutcome, ExportRequest
     from sparkwheels.workflows.exports.pull import PullOutcome
-    from sparkwheels.workflows.exports.reproduce import Comparison
+    from sparkwheels.workflows.exports.reproduce import Rebuild
 
 FILES_SHOWN = 5
 
@@ -99,7 +99,7 @@ def pulled(home: Home, done: "PullOutcome") -> Outcome:
     return Outcome(data, [console.table(("wheel", "version", "size"), rows), "", text])
 
 
-def reproduced(release: Release, results: Sequence["Comparison"]) -> Outcome:
+def reproduced(release: Release, results: Sequence["Rebuild"]) -> Outcome:
     wheels = [
         {
             "component": result.wheel.component,

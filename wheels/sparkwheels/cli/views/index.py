@@ -21,8 +21,6 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from sparkwheels.workflows.releases.verify_index import Verification
 
 STATUS_SECONDS = 10
@@ -153,7 +151,7 @@ def releases(home: Home, profile: str) -> Outcome:
             for row in rows
         ],
     )
-    text: list[RenderableType] = [table if rows else f"Profile {profile} has no releases yet."]
+    text: list[console.Printable] = [table if rows else f"Profile {profile} has no releases yet."]
     notes = [
         f"{release}: {note}"
         for release in newest_first(state)

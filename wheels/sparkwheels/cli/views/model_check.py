@@ -2,21 +2,17 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from sparkwheels.serving.check.dry_run.answer import Memory
 from sparkwheels.serving.check.verdict import QUESTIONS, Kernel, Problem, Verdict, gibibytes
 from sparkwheels.util import console
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 def as_data(verdict: Verdict, entry: str) -> dict[str, object]:
     return {"ok": verdict.ok, **asdict(verdict), "profile_line": _profile_line(entry)}
 
 
-def as_text(verdict: Verdict, entry: str, profile: str) -> "list[RenderableType]":
+def as_text(verdict: Verdict, entry: str, profile: str) -> list[console.Printable]:
     """`entry` is how a profile's `models` would name this model and its flags."""
     facts = {
         "vLLM": verdict.vllm,
@@ -25,7 +21,9 @@ def as_text(verdict: Verdict, entry: str, profile: str) -> "list[RenderableType]
         "Attention": ", ".join(verdict.attention),
         **(_memory(verdict.memory) if verdict.memory else {}),
     }
-    parts: list[RenderableType] = [f"{name:<14}{value}" for name, value in facts.items() if value]
+    parts: list[console.Printable] = [
+        f"{name:<14}{value}" for name, value in facts.items() if value
+    ]
     if verdict.kernels:
         rows = [(kernel.status, _wait(kernel), kernel.name) for kernel in verdict.kernels]
         parts += ["", console.table(("kernel", "first use", ""), rows)]

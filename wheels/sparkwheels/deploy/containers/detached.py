@@ -87,8 +87,7 @@ def list_containers(host: Host, program: str, label: str) -> list[ContainerState
     try:
         inspections = remote.engine_client(host, program).containers(label)
     except process.CommandFailed as error:
-        reason = error.output.strip().rpartition("\n")[2]
-        raise Failure(f"{host} did not answer: {reason}") from error
+        raise Failure(f"{host} did not answer: {error.last_line}") from error
     return [
         ContainerState(
             name=found["Name"].lstrip("/"),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -32,14 +32,12 @@ def get_cubin_dir():
 
 
 class Cubin(Recipe, AdjustsInheritance):
-    sources: ClassVar[tuple[str, ...]] = ()
-    compiles: ClassVar[bool] = False
-    fetches_more: ClassVar[bool] = True
-    changes_often: ClassVar[bool] = False
-    not_in_key: ClassVar[frozenset[str]] = frozenset({"mirror"})
-    checks: ClassVar[tuple[Check, ...]] = (
-        Check("load", Path(__file__).with_name("cubin_check.py"), "accepted", "is accepted"),
-    )
+    sources = ()
+    compiles = False
+    fetches_more = True
+    changes_often = False
+    not_in_key = frozenset({"mirror"})
+    checks = (Check("load", Path(__file__).with_name("cubin_check.py"), "accepted", "is accepted"),)
 
     cubins: Literal["all", "arch", "none"] = Field(
         "all",
@@ -95,9 +93,10 @@ class Cubin(Recipe, AdjustsInheritance):
 
     def build(self, context: BuildContext) -> WheelContents:
         locked = context.locked
-        requires = [("Requires-Dist", line) for line in locked.requires]
         summary = "NVIDIA's kernels for FlashInfer"
-        members = wheelfile.new_dist_info(NAME, locked.version, "py3-none-any", summary, *requires)
+        members = wheelfile.new_dist_info(
+            NAME, locked.version, "py3-none-any", summary, locked.requires
+        )
         members[f"{PACKAGE}/__init__.py"] = SHIM.format(version=locked.version).encode()
         if self.cubins == "none":
             return WheelContents(members, "no cubin; it lets vLLM decode with XQA", repacked=True)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
@@ -37,7 +37,7 @@ KERNEL_CHECK = Path(__file__).with_name("kernel_check.py")
 NATIVE = tuple(
     f"flashinfer/data/{part}/" for part in ("csrc", "include", "cutlass", "cccl", "spdlog")
 )
-Listing = dict[str, Any]  # modules.json, as listing/__main__.py writes it.
+ModuleListing = dict[str, Any]  # modules.json, as listing/__main__.py writes it.
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class JitModule:
 
 
 class JitCache(Recipe):
-    sources: ClassVar[tuple[str, ...]] = ()
-    has_parts: ClassVar[bool] = True
-    changes_often: ClassVar[bool] = False
-    checks: ClassVar[tuple[Check, ...]] = (
+    sources = ()
+    has_parts = True
+    changes_often = False
+    checks = (
         Check("load", python.CHECK_SCRIPT, "load_cache", "loads with JIT off"),
         Check("kernels", KERNEL_CHECK, "run_kernels", "kernels match torch"),
     )
@@ -144,7 +144,7 @@ class JitCache(Recipe):
         ]
         return sorted(modules, key=_longest_first)
 
-    def _listing(self, context: BuildContext) -> Listing:
+    def _listing(self, context: BuildContext) -> ModuleListing:
         """Return what the program in listing/ says of the chosen modules. It runs only once."""
         result = context.root / "modules.json"
         if not result.exists():
@@ -153,7 +153,7 @@ class JitCache(Recipe):
             choice = json.dumps([self.wanted(), expand(self.without)])
             label = f"{context.component}: listing modules"
             sandbox.run(label, "python", program, sandbox.path(), choice)
-        listing: Listing = json.loads(result.read_text())
+        listing: ModuleListing = json.loads(result.read_text())
         return listing
 
     def _notes(self, context: BuildContext) -> list[str]:
@@ -182,7 +182,7 @@ class JitCache(Recipe):
         context.compile(sandbox, "compiling", *argv, costs=FILE_COSTS)
 
 
-def _require_match(word: str, listing: Listing, context: BuildContext) -> None:
+def _require_match(word: str, listing: ModuleListing, context: BuildContext) -> None:
     """Fail if a name or glob from the profile chooses nothing."""
     if reason := listing["refused"].get(word):
         raise BadInput(
@@ -198,9 +198,10 @@ def _require_match(word: str, listing: Listing, context: BuildContext) -> None:
 
 def _members(context: BuildContext, libraries: Mapping[str, Path]) -> wheelfile.Members:
     """Lay out the wheel: each module's library, and the package that tells FlashInfer of them."""
-    requires = [("Requires-Dist", line) for line in context.locked.requires]
     version, tag = context.locked.version, f"py3-none-linux_{context.cpu}"
-    members = wheelfile.new_dist_info(NAME, version, tag, "FlashInfer's kernels", *requires)
+    members = wheelfile.new_dist_info(
+        NAME, version, tag, "FlashInfer's kernels", context.locked.requires
+    )
     members |= {f"{PACKAGE}/jit_cache/{name}/{name}.so": path for name, path in libraries.items()}
     archs = [arch.sm.replace("_", "") for arch in context.archs]
     members[f"{PACKAGE}/__init__.py"] = Path(__file__).with_name("shim.py").read_bytes()

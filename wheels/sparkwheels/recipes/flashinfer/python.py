@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import ClassVar
 
 from sparkwheels.core import requirements
 from sparkwheels.core.pins import LockedComponent, Source
@@ -22,15 +21,15 @@ READ_BY_US = ("requirements/", "flashinfer/artifacts.py", "flashinfer/jit/cubin_
 
 
 class FlashInfer(Recipe):
-    compiles: ClassVar[bool] = False
-    changes_often: ClassVar[bool] = False
-    packaging_files: ClassVar[tuple[str, ...]] = (
+    compiles = False
+    changes_often = False
+    packaging_files = (
         "pyproject.toml",
         "requirements.txt",
         "version.txt",
         "flashinfer/artifacts.py",
     )
-    checks: ClassVar[tuple[Check, ...]] = (
+    checks = (
         Check(
             "load", CHECK_SCRIPT, "compile_module", "compiles a module at run time", 900, slow=True
         ),

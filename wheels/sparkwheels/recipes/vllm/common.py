@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from sparkwheels.audit import unloadable_libraries
 from sparkwheels.recipes.base import Check
 from sparkwheels.recipes.context import BuildContext
 from sparkwheels.recipes.upstreams import AUDITED
@@ -70,8 +71,6 @@ def version_module(version: str) -> dict[str, bytes]:
 
 def unloadable(context: BuildContext, release: Path) -> tuple[list[str], list[str]]:
     """Return upstream's libraries that no target GPU can load, and a note that names them."""
-    from sparkwheels.audit import unloadable_libraries
-
     libraries = unloadable_libraries(release, context.archs, context.audit_cache, AUDITED)
     names = ", ".join(Path(library).name.partition(".")[0] for library in sorted(libraries))
     archs = " or ".join(arch.sm for arch in context.archs)

@@ -25,16 +25,14 @@ SHARED = ("vault", "run", "logs", "cache/environments", "cache/toolchains", "cac
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Rebuild:
     wheel: Wheel  # The release's.
     sha256: str  # Of the rebuilt one.
     different_files: Sequence[str]
     rebuilt: Path | None  # It is kept only if it differs.
 
 
-def reproduce(
-    project: Project, release: Release, component: str, budget: Budget
-) -> list[Comparison]:
+def reproduce(project: Project, release: Release, component: str, budget: Budget) -> list[Rebuild]:
     """Rebuild one component, or else all, with no stored wheel, kept part or ccache."""
     home = project.home
     if pulled_from(home, release):
@@ -88,10 +86,10 @@ def _clean_home(home: Home, release: Release) -> Home:
     return Home(root)
 
 
-def _compare(wheel: Wheel, published: Path, rebuilt: Path) -> Comparison:
+def _compare(wheel: Wheel, published: Path, rebuilt: Path) -> Rebuild:
     sha256 = files.sha256(rebuilt)
     if sha256 == wheel.sha256:
-        return Comparison(wheel, sha256, (), None)
+        return Rebuild(wheel, sha256, (), None)
     theirs, ours = wheelfile.members(published), wheelfile.members(rebuilt)
 
     def differs(name: str) -> bool:
@@ -100,4 +98,4 @@ def _compare(wheel: Wheel, published: Path, rebuilt: Path) -> Comparison:
         return wheelfile.read(theirs[name]) != wheelfile.read(ours[name])
 
     names = [name for name in sorted({*theirs, *ours}) if not name.endswith(".dist-info/RECORD")]
-    return Comparison(wheel, sha256, list(filter(differs, names)), rebuilt)
+    return Rebuild(wheel, sha256, list(filter(differs, names)), rebuilt)

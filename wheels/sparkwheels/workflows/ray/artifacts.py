@@ -28,9 +28,6 @@ class ArtifactStore(Index):
         with suppress(NameTaken):
             self.store(result.path, result.wheel.sha256)  # The index refuses other bytes.
 
-    def send(self, key: str, path: Path) -> None:
-        self.upload_artifact(key, path)
-
     def receive(self, key: str, path: Path) -> None:
         with self.home.scratch("artifact") as folder, files.atomic(path) as partial:
             self.download_artifact(key, folder / "download")
@@ -46,9 +43,9 @@ class ArtifactStore(Index):
             for commit in commits_of(source):
                 if not self.find_artifact(commit):
                     with vault.commits.pack(commit) as pack:
-                        self.send(commit, pack)
+                        self.upload_artifact(commit, pack)
         else:
-            self.send(source.sha256, vault.file(source))
+            self.upload_artifact(source.sha256, vault.file(source))
 
     def receive_source(self, vault: Vault, source: Pinned) -> None:
         if isinstance(source, GitPin):
@@ -68,7 +65,7 @@ class ArtifactStore(Index):
             with tarfile.open(folder / "tree.tar", "w") as tar:
                 for name, path in vault.local.copy(directory, folder / "tree").items():
                     tar.add(path, f"tree/{name}")
-            self.send(key, folder / "tree.tar")
+            self.upload_artifact(key, folder / "tree.tar")
 
     def receive_tree(self, key: str, directory: Path) -> None:
         with self.home.scratch("artifact") as folder, files.atomic(directory) as partial:

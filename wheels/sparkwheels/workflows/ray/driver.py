@@ -178,7 +178,7 @@ class _Driver:
             parts, *_ = (await self.cluster.everywhere(Worker.list_parts, component)).values()
         for part in parts:
             if verify(kept := self.project.home.parts / part.key):
-                self.artifacts.send(part.key, kept)
+                self.artifacts.upload_artifact(part.key, kept)
         missing = [part for part in parts if not self.artifacts.find_artifact(part.key)]
         if len(missing) < len(parts):
             console.say(f"{component}: {len(parts) - len(missing)} parts are kept")

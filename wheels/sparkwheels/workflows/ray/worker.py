@@ -125,7 +125,7 @@ class Worker:
             for leftover in (job.root, job.log):
                 files.remove(leftover)
         usage.save_costs(self.home, used)
-        self._artifacts.send(summary.key, part.kept)
+        self._artifacts.upload_artifact(summary.key, part.kept)
         return used
 
     def build(self, component: str) -> BuildReport:
