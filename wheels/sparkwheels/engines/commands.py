@@ -59,7 +59,7 @@ class ContainerSpec:
     limits: Limits | None = None
     stdin: bool = False
     tty: bool = False
-    detach: bool = False
+    detach: bool = False  # The command only creates it. `EngineClient.start` then runs it.
     keep: bool = False  # Leave it when it ends, for its log or to commit it.
     restart: bool = False  # After a failure or a reboot. It needs `keep`.
     log_bytes: int | None = None  # The most that the engine keeps of its output; 0 keeps none.
@@ -191,7 +191,6 @@ class EngineClient:
         podman, hidden = self.is_podman, spec.client_env
         switches = {
             "--rm": not spec.keep,
-            "--detach": spec.detach,
             "--interactive": spec.stdin,
             "--tty": spec.tty,
             "--entrypoint=": not spec.use_entrypoint,
@@ -215,7 +214,7 @@ class EngineClient:
             "memory-swap": spec.memory,
         }
         return self._command(
-            "run",
+            "create" if spec.detach else "run",
             *(flag for flag, is_set in switches.items() if is_set),
             *(f"--{name}={value}" for name, value in options.items() if value),
             *self._limit_flags(spec.limits),
@@ -252,6 +251,10 @@ class EngineClient:
     def run(self, spec: ContainerSpec, stdin: str = "") -> str:
         """Run a container, and return its stdout. SSH does not carry `spec.client_env`."""
         return self._run(self.run_command(spec), env=spec.client_env, stdin=stdin)
+
+    def start(self, container: str) -> None:
+        """Run a container that has been created, in the background."""
+        self._ask("start", container)
 
     def containers(self, label: str) -> list[Inspection]:
         """Describe the containers that have a label (NAME or NAME=VALUE), running or not."""

@@ -76,8 +76,18 @@ class Container:
 
 
 def start(plan: ContainerPlan) -> None:
+    """Create the container, and then start it.
+
+    If this task is killed in between, nothing runs that a later stop could have missed.
+    """
     arguments = {"argv": plan.argv, "env": plan.spec.client_env}
-    if error := remote.call(plan.host, remote.AGENT, "start", None, **arguments):
+    error = remote.call(plan.host, remote.AGENT, "start", None, **arguments)
+    if not error:
+        try:
+            plan.node.client.start(plan.spec.name)
+        except process.CommandFailed as failure:
+            error = failure.output.strip() or f"exit status {failure.status}"
+    if error:
         hint = "`sparkwheels doctor` checks the host."
         raise Failure(f"{plan.host} could not start the container: {error}", hint)
 
