@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _started: list[str] = []  # The profile that this command line has detached, if any.
 
 
-def detached(task: str, profile: str) -> Outcome:
+def detached(profile: str) -> Outcome:
     """Start this task again in the background, with the same flags but --detach."""
     build = _build_of(profile)
     words = [word for word in given_words if word != "--detach"]

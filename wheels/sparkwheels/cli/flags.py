@@ -1,5 +1,6 @@
 """The flags that many tasks share, and what they open."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,10 +20,10 @@ class ProjectFlags:
     platform: str = ""
     offline: bool = False
 
-    def open_project(self) -> "Project":
+    def open_project(self, changes: Mapping[str, object] = {}) -> "Project":
         from sparkwheels.workflows.project import Project
 
-        return Project.open(self.profile, self.engine, self.platform, self.offline)
+        return Project.open(self.profile, self.engine, self.platform, self.offline, changes)
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.flags import ReleaseFlags
 from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from sparkwheels.publish.smoke import checks
 
 
-def _table(outcomes: "list[checks.CheckOutcome]") -> "Table":
+def _table(outcomes: "list[checks.CheckOutcome]") -> console.Printable:
     rows = [(o.component, o.check, "passed" if o.passed else "skipped", o.detail) for o in outcomes]
     return console.table(("component", "check", "result", ""), rows)
 
@@ -25,23 +24,13 @@ def _save(file: str, report: str) -> None:
 
 
 @command("image.build", tag="One more tag for it.")
-def build(
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
-    tag: str = "",
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
-) -> Outcome:
+def build(flags: ReleaseFlags, tag: str = "") -> Outcome:
     """Make a runtime image of a release, smoke it, and tag it."""
-    from sparkwheels import index
-    from sparkwheels.workflows.project import Project
     from sparkwheels.workflows.releases.images import build_image, usual_tags
 
     if not re.fullmatch(r"([a-z0-9][a-z0-9_.:/-]*(:\w[\w.-]*)?)?", tag):
         raise BadInput(f"{tag!r} is not an image's name", "Write it like vllm-node:latest.")
-    project = Project.open(profile, engine, platform, offline)
-    chosen = index.find_release(project.home, project.name, project.cpu, release)
+    project, chosen = flags.open_release()
     tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
     image = build_image(project, chosen, tags)
     data: dict[str, object] = {
@@ -68,11 +57,7 @@ def build(
     promote="Promote the release if it passes.",
 )
 def smoke(
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
+    flags: ReleaseFlags,
     image: bool = False,
     model: str = "",
     timeout: str = "0",
@@ -86,15 +71,13 @@ def smoke(
     from sparkwheels.publish.smoke.report import summarise
     from sparkwheels.serving.config_file import with_config_settings
     from sparkwheels.serving.vllm_flags import limit_memory
-    from sparkwheels.workflows.project import Project
     from sparkwheels.workflows.releases.images import build_image
 
     seconds = parse_timeout(timeout)
-    project = Project.open(profile, engine, platform, offline)
-    chosen = index.find_release(project.home, project.name, project.cpu, release)
+    project, chosen = flags.open_release()
     if model:
-        flags, note = limit_memory(with_config_settings(remainder, mounts=[]))
-        remainder = tuple(flags)
+        words, note = limit_memory(with_config_settings(remainder, mounts=[]))
+        remainder = tuple(words)
         if note:
             console.warn(note)
     scope = checks.Scope(slow=True, gpu="always", model=model, flags=remainder, seconds=seconds)

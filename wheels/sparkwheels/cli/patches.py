@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.workflows.patches.flags import AddFlags
 
 if TYPE_CHECKING:
     from sparkwheels.patches import PatchStatus
@@ -27,41 +28,14 @@ TO = "Try this ref or version of the source, in place of the profile's."
     reverse="Undo the change, in place of making it.",
 )
 def add(
-    source: str,
-    profile: str = DEFAULT_PROFILE,
-    component: str = "",
-    repository: str = "",
-    name: str = "",
-    why: str = "",
-    drop_when: str = "",
-    code_only: bool = False,
-    exclude: tuple[str, ...] = (),
-    strip: str = "",
-    directory: str = "",
-    reverse: bool = False,
-    offline: bool = False,
+    source: str, flags: AddFlags, profile: str = DEFAULT_PROFILE, offline: bool = False
 ) -> Outcome:
     """Turn a pull request, a branch, commits or a file into a patch that the profile lists."""
     from sparkwheels.patches import Conflict
-    from sparkwheels.patches.placement import PathPlacement
     from sparkwheels.workflows.patches.add_patch import begin
     from sparkwheels.workflows.project import Project
 
-    if strip and not strip.isdecimal():
-        raise BadInput(f"--strip is {strip!r}", "Give a whole number of folders, such as 1.")
-    session = begin(
-        Project.open(profile, offline=offline),
-        source,
-        component=component,
-        repository=repository,
-        name=name,
-        why=why,
-        drop_when=drop_when,
-        code_only=code_only,
-        exclude=exclude,
-        placement=PathPlacement(int(strip or 0), directory) if strip or directory else None,
-        reverse=reverse,
-    )
+    session = begin(Project.open(profile, offline=offline), source, flags)
     try:
         saved = _save(session)
     except Conflict:
@@ -71,7 +45,7 @@ def add(
         raise
     session.discard()
     nothing = "The source has this change already, so nothing was added."
-    if not reverse:
+    if not flags.reverse:
         nothing += " To take it out of the source, add --reverse."
     return saved or Outcome({"state": "already upstream"}, [nothing])
 

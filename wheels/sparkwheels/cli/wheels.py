@@ -1,11 +1,15 @@
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invoke.tasks import Task
 
 from sparkwheels.cli.background import detached
-from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.command import Outcome, command
+from sparkwheels.cli.flags import ProjectFlags
+from sparkwheels.core.home import Home
+from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 if TYPE_CHECKING:
@@ -29,24 +33,53 @@ BUILD_HELP = {
 }
 
 
+@dataclass(frozen=True)
+class PlanFlags(ProjectFlags):
+    """The flags that wheels.plan shares with the tasks that build."""
+
+    locked: bool = False
+    jobs: str = ""
+    memory: str = ""
+    git: str = ""
+    ref: str = ""
+    path: str = ""
+    sdist: str = ""
+
+    @property
+    def source(self) -> dict[str, str]:
+        """The settings that replace a component's source, for this run only."""
+        given = {"git": self.git, "ref": self.ref, "path": self.path, "sdist": self.sdist}
+        source = {key: value for key, value in given.items() if value}
+        for key, value in source.items():
+            if key == "path" or (key == "git" and Path(value).is_dir()):
+                source[key] = str(Path(value).expanduser().resolve())
+        return source
+
+    def refuse_unused(self, component: str) -> None:
+        if component and not self.source:
+            message = "here --component goes only with --git, --ref, --path or --sdist"
+            raise BadInput(message, "To build one component, run wheels.build.")
+
+    def with_source(self, project: "Project", component: str) -> "Project":
+        """Return the project with `source` applied to a component."""
+        if not self.source:
+            return project
+        if not component:
+            raise BadInput("which component?", "Name it with --component.")
+        from sparkwheels.workflows.pins.update_pins import with_followers
+
+        project = self.open_project({"components": {component: self.source}})
+        return project if self.locked else with_followers(project, component)
+
+
 def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], bool]) -> Task[Any]:
     """Make a build task. `chosen(name, --component)` says whether it builds that component."""
 
     def build(
-        profile: str = DEFAULT_PROFILE,
-        engine: str = "auto",
-        platform: str = "",
-        offline: bool = False,
-        locked: bool = False,
+        flags: PlanFlags,
         promote: bool = True,
-        jobs: str = "",
-        memory: str = "",
         ray: str = "",
         component: str = default,
-        git: str = "",
-        ref: str = "",
-        path: str = "",
-        sdist: str = "",
         detach: bool = False,
         ignore_disk: bool = False,
         gpu: bool = True,
@@ -56,25 +89,25 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         from sparkwheels.cli.views import build_summary
         from sparkwheels.workflows import pipeline
         from sparkwheels.workflows import ray as spread
-        from sparkwheels.workflows.project import Project
 
-        if ray and (jobs or memory):
+        if ray and (flags.jobs or flags.memory):
             hint = "Limit each node with `ray start --num-cpus N --memory BYTES`."
             raise BadInput("--jobs and --memory do not go with --ray", hint)
         seconds = parse_timeout(timeout)
-        budget, builder = Budget.choose(jobs, memory), spread.builder(ray) if ray else None
-        project = Project.open(profile, engine, platform, offline)
+        budget = Budget.choose(flags.jobs, flags.memory)
+        builder = spread.builder(ray) if ray else None
+        project = flags.open_project()
         component = component and project.component(component)
         if name == "wheels.all":
-            _refuse_unused_component(component, git, ref, path, sdist)
+            flags.refuse_unused(component)
         elif not component:
             raise BadInput("which component?", "Name it with --component.")
         if detach:
-            return detached(name, project.name)
-        project = _with_source(project, component, locked, git=git, ref=ref, path=path, sdist=sdist)
+            return detached(project.name)
+        project = flags.with_source(project, component)
         only = [other for other in project.profile.components if chosen(other, component)]
         request = pipeline.BuildRequest(
-            budget, only, locked, promote, builder, ignore_disk, gpu, smoke_seconds=seconds
+            budget, only, flags.locked, promote, builder, ignore_disk, gpu, smoke_seconds=seconds
         )
         run = pipeline.run(project, request)
         return Outcome(build_summary.as_data(project, run), build_summary.as_text(project, run))
@@ -87,31 +120,6 @@ def parse_timeout(text: str) -> int:
     if not text.strip().isdecimal():
         raise BadInput(f"--timeout is {text!r}", "Give a whole number of seconds.")
     return int(text)
-
-
-def _with_source(project: "Project", component: str, locked: bool, **flags: str) -> "Project":
-    """Return the project with a component taken from the source that the flags name, if any."""
-    source = {key: value for key, value in flags.items() if value}
-    if not source:
-        return project
-    if not component:
-        raise BadInput("which component?", "Name it with --component.")
-    from sparkwheels.workflows.pins.update_pins import with_followers
-
-    for key, value in source.items():
-        if key == "path" or (key == "git" and Path(value).is_dir()):
-            source[key] = str(Path(value).expanduser().resolve())
-    changes = {"components": {component: source}}
-    project = project.open(
-        project.name, project.engine_choice, project.cpu, project.offline, changes
-    )
-    return project if locked else with_followers(project, component)
-
-
-def _refuse_unused_component(component: str, *sources: str) -> None:
-    if component and not any(sources):
-        message = "here --component goes only with --git, --ref, --path or --sdist"
-        raise BadInput(message, "To build one component, run wheels.build.")
 
 
 def _family(name: str, component: str) -> bool:
@@ -128,32 +136,18 @@ triton = _builds("wheels.triton", "Build Triton.", "triton", _family)
 
 
 @command("wheels.plan", **BUILD_HELP)
-def plan(
-    profile: str = DEFAULT_PROFILE,
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
-    locked: bool = False,
-    jobs: str = "",
-    memory: str = "",
-    component: str = "",
-    git: str = "",
-    ref: str = "",
-    path: str = "",
-    sdist: str = "",
-) -> Outcome:
+def plan(flags: PlanFlags, component: str = "") -> Outcome:
     """Say what would be repacked or compiled, why, and how much time and disk that takes."""
     from sparkwheels.builder.budget import Budget
     from sparkwheels.cli.views import plan as view
     from sparkwheels.workflows.building import forecast
-    from sparkwheels.workflows.project import Project
 
-    budget = Budget.choose(jobs, memory)
-    project = Project.open(profile, engine, platform, offline)
+    budget = Budget.choose(flags.jobs, flags.memory)
+    project = flags.open_project()
     component = component and project.component(component)
-    _refuse_unused_component(component, git, ref, path, sdist)
-    project = _with_source(project, component, locked, git=git, ref=ref, path=path, sdist=sdist)
-    found = forecast.forecast(project, budget, locked)
+    flags.refuse_unused(component)
+    project = flags.with_source(project, component)
+    found = forecast.forecast(project, budget, flags.locked)
     return Outcome(view.as_data(found), view.as_text(found))
 
 
@@ -165,8 +159,6 @@ def plan(
 )
 def prune(keep: str = "3", days: str = "14", dry_run: bool = False) -> Outcome:
     """Free disk: old releases, their wheels and images, and stale caches."""
-    from sparkwheels.core.home import Home
-    from sparkwheels.util import console
     from sparkwheels.workflows.housekeeping.prune import prune
 
     if not (keep.isdecimal() and days.isdecimal()):

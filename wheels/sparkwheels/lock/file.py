@@ -10,7 +10,7 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.profile.user_files import check_format
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
-from sparkwheels.util.errors import BadInput
+from sparkwheels.util.errors import BadInput, about
 
 HEADER = "# Written by sparkwheels. Edit the profile, or run pins.update.\n"
 
@@ -24,9 +24,8 @@ def read_nearest(workspace: Workspace, name: str) -> Lock:
 def read(path: Path) -> Lock:
     text = files.read_text(path)
     try:
-        return _parse(text)
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}", error.hint) from None
+        with about(str(path)):
+            return _parse(text)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         first_lines = " ".join(line.strip() for line in str(error).splitlines()[:3])
         reason = first_lines.partition("[type")[0]  # pydantic's details follow.

@@ -4,12 +4,11 @@ import os
 import tomllib
 from pathlib import Path
 
-from pydantic import ValidationError, field_validator
+from pydantic import field_validator
 
 from sparkwheels.profile.inherit import normalise
-from sparkwheels.profile.user_files import Format, rewriting
+from sparkwheels.profile.user_files import Format, parsing, rewriting
 from sparkwheels.util import files
-from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import Frozen
 
 DEFAULTS_FILE = Path("sparkwheels.toml")
@@ -41,17 +40,9 @@ def read_defaults() -> WorkspaceDefaults:
     """Read the current directory's sparkwheels.toml, which need not exist."""
     if not DEFAULTS_FILE.exists():
         return WorkspaceDefaults()
-    hint = "Correct it; docs/guides/profiles.md shows what it can hold."
-    try:
+    with parsing(DEFAULTS_FILE, "Correct it; docs/guides/profiles.md shows what it can hold."):
         table = tomllib.loads(files.read_text(DEFAULTS_FILE))
         return WorkspaceDefaults.model_validate(normalise(table))
-    except ValidationError as error:
-        first = error.errors()[0]
-        setting = ".".join(map(str, first["loc"]))
-        words = [str(DEFAULTS_FILE), setting, first["msg"].removeprefix("Value error, ")]
-        raise BadInput(": ".join(filter(None, words)), hint) from None
-    except ValueError as error:
-        raise BadInput(f"{DEFAULTS_FILE}: {error}", hint) from None
 
 
 def default_profile() -> str:

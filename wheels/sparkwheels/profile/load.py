@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from sparkwheels.profile.drop import drop_all
 from sparkwheels.profile.inherit import Table, inherit, normalise
 from sparkwheels.profile.model import NAME, Profile
+from sparkwheels.profile.user_files import parsing
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
@@ -66,12 +67,8 @@ def _chain(workspace: Workspace, name: str, texts: Mapping[Path, str]) -> dict[P
     if not re.fullmatch(NAME, name.lower()):
         raise BadInput(f"{path}: a profile's name goes into URLs", "Use letters, digits, - and _.")
     while True:
-        try:
+        with parsing(path, "Profiles are TOML; see docs/guides/profiles.md."):
             table = normalise(tomllib.loads(texts.get(path) or files.read_text(path)))
-        except (ValueError, RecursionError) as error:
-            raise BadInput(
-                f"{path}: {error}", "Profiles are TOML; see docs/guides/profiles.md."
-            ) from None
         chain[path] = _resolve_paths(table, path)
         if "extends" not in table:
             return chain

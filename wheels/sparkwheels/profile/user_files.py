@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import webencodings
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationError
 
 from sparkwheels.util import files
+from sparkwheels.util.errors import BadInput
 
 
 def check_format(given: object) -> int:
@@ -23,6 +24,20 @@ def check_format(given: object) -> int:
 
 
 Format = Annotated[Literal[1], BeforeValidator(check_format)]
+
+
+@contextmanager
+def parsing(path: Path, hint: str) -> Iterator[None]:
+    """Report a fault that the block finds in a file's syntax or settings, and name the setting."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        setting = ".".join(map(str, first["loc"]))
+        words = [str(path), setting, first["msg"].removeprefix("Value error, ")]
+        raise BadInput(": ".join(filter(None, words)), hint) from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: {error}", hint) from None
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The end of a run, for people and for programs."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sparkindex.state import gpu_sentence
 from sparkwheels import index
@@ -10,9 +10,6 @@ from sparkwheels.core.release import Release
 from sparkwheels.util import console
 from sparkwheels.workflows.pipeline import BuildOutcome
 from sparkwheels.workflows.project import Project
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 SLOWEST_SHOWN = 3
 
@@ -47,7 +44,7 @@ def as_data(project: Project, run: BuildOutcome) -> dict[str, Any]:
     }
 
 
-def as_text(project: Project, run: BuildOutcome) -> "list[RenderableType]":
+def as_text(project: Project, run: BuildOutcome) -> list[console.Printable]:
     rows = [
         (
             f"{r.wheel.name} {r.wheel.version}",

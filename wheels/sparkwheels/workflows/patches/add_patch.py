@@ -13,37 +13,30 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.paths import escapes
 from sparkwheels.workflows.patches import edit_patch
+from sparkwheels.workflows.patches.flags import AddFlags
 from sparkwheels.workflows.pins import move_pin
 from sparkwheels.workflows.pins.edit_profile import ProfileEdit
 from sparkwheels.workflows.project import Project
 
 
-def begin(
-    project: Project,
-    given: str,
-    *,
-    component: str = "",
-    repository: str = "",
-    name: str = "",
-    why: str = "",
-    drop_when: str = "",
-    code_only: bool = False,
-    exclude: Sequence[str] = (),
-    placement: PathPlacement | None = None,
-    reverse: bool = False,
-) -> edit_patch.PatchEdit:
+def begin(project: Project, given: str, flags: AddFlags) -> edit_patch.PatchEdit:
     """Open a new patch for editing, with the change merged in as far as it goes."""
+    if flags.strip and not flags.strip.isdecimal():
+        raise BadInput(f"--strip is {flags.strip!r}", "Give a whole number of folders, such as 1.")
+    is_placed = flags.strip or flags.directory
+    placement = PathPlacement(int(flags.strip or 0), flags.directory) if is_placed else None
     ProfileEdit.start(project).require_own_file()
     address = origin.locate(given := given.strip())
-    repository = (address and address.repository) or repository
-    component = move_pin.choose(project, component or _component_of(project, repository))
+    repository = (address and address.repository) or flags.repository
+    component = move_pin.choose(project, flags.component or _component_of(project, repository))
     recipe = project.profile.components[component]
-    globs = [glob.removeprefix("./").rstrip("/") + end for glob in exclude for end in ("", "/*")]
+    excluded = [glob.removeprefix("./").rstrip("/") for glob in flags.exclude]
+    globs = [*excluded, *(f"{folder}/*" for folder in excluded)]
 
     def wanted(path: str) -> bool:
         unwanted = any(fnmatchcase(path, glob) for glob in globs)
         return recipe.includes(path) and not (
-            unwanted or (code_only and NEVER_SHIPPED.search(path))
+            unwanted or (flags.code_only and NEVER_SHIPPED.search(path))
         )
 
     if address is None:
@@ -56,7 +49,7 @@ def begin(
     else:
         hint = "Give the page's whole URL, or add --repository."
         raise BadInput(f"{given} is not a file, and {component} does not come from git", hint)
-    if reverse:
+    if flags.reverse:
         change = change.reversed()
 
     def require_effect(paths: Sequence[str]) -> None:
@@ -83,15 +76,15 @@ def begin(
     if not change.patch:
         require_effect(change.paths)
     paths = [path for path in change.paths if not escapes(path)]
-    opened = edit_patch.new(project, component, name or change.title)
-    opened.open_new(component, _header(change, why, drop_when), make_change, paths)
+    opened = edit_patch.new(project, component, flags.name or change.title)
+    opened.open_new(component, _header(change, flags), make_change, paths)
     return opened
 
 
-def _header(change: origin.Change, why: str, drop_when: str) -> str:
+def _header(change: origin.Change, flags: AddFlags) -> str:
     """Return the patch's header. Flags win over the file's own header, and that over defaults."""
     defaults = {"Why": change.title, "Upstream": change.link, "Drop when": "it is upstream."}
-    given = {"Why": why, "Drop when": drop_when}
+    given = {"Why": flags.why, "Drop when": flags.drop_when}
     own_header = f"\n{change.header}".lower()
     values = {
         key: given.get(key) or ("" if f"\n{key.lower()}:" in own_header else default)
