@@ -40,8 +40,8 @@ def test_only_force_forgets_a_server_that_may_still_run(home):
     assert [server.name for server in servers.list_servers(home)] == ["b", "qwen3"]
     with pytest.raises(Failure, match=r"b may still run: spark2 .*\n.*\n.*a\.json is .*damaged"):
         stop_servers(home, "all")
-    assert stop_servers(home, "a", force=True) == ["a"]
-    assert stop_servers(home, "all", force=True) == ["b", "qwen3"]
+    assert stop_servers(home, "a", force=True) == {"a": False}
+    assert stop_servers(home, "all", force=True) == {"b": False, "qwen3": False}
     assert servers.list_servers(home) == servers.damaged_records(home) == []
 
 

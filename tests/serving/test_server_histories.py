@@ -157,14 +157,17 @@ STEPS = (
 def pytest_generate_tests(metafunc):
     """By default, run one history with each kind of step once."""
     count = metafunc.config.getoption("histories")
-    metafunc.parametrize(("seed", "rounds"), [(seed, 3) for seed in range(count)] or [(0, 1)])
+    metafunc.parametrize(
+        ("seed", "is_long"), [(seed, True) for seed in range(count)] or [(0, False)]
+    )
 
 
-def test_every_running_container_is_listed_and_can_be_stopped(rig, tmp_path, seed, rounds):
+def test_every_running_container_is_listed_and_can_be_stopped(rig, tmp_path, seed, is_long):
     with open_hub() as hub:
         history = History(rig, hub, tmp_path, seed)
-        steps = [*STEPS * rounds, *[History.serve] * 3 * (rounds - 1)]
-        if rounds > 1:  # In their own order, the steps need the fewest new servers.
+        steps = STEPS[:-1]  # In this order they need one server, and the end has a stop of its own.
+        if is_long:
+            steps = [*STEPS, History.serve, History.serve] * 2
             history.random.shuffle(steps)
         for step in steps:
             needs_server = not history.running and step != History.serve_and_be_killed

@@ -147,5 +147,11 @@ def stop(name: str, force: bool = False) -> Outcome:
     """Stop a server on all of its nodes."""
     from sparkwheels.serving.running.stop import stop_servers
 
-    names = stop_servers(Home.find(), name, force=force)
-    return Outcome({"stopped": names}, [f"Stopped {', '.join(names) or 'nothing: none runs'}."])
+    ended = stop_servers(Home.find(), name, force=force)
+    text = [
+        f"Stopped {each}." if has_ended else f"Forgot {each}, which may still run."
+        for each, has_ended in ended.items()
+    ]
+    unconfirmed = [each for each, has_ended in ended.items() if not has_ended]
+    data = {"stopped": list(ended), "unconfirmed": unconfirmed}
+    return Outcome(data, [*text] or ["There is no server to stop."])

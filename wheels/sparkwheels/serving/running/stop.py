@@ -9,8 +9,8 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, raise_all
 
 
-def stop_servers(home: Home, wanted: str, *, force: bool = False) -> list[str]:
-    """Stop the server that `wanted` names, or ALL, and return their names.
+def stop_servers(home: Home, wanted: str, *, force: bool = False) -> dict[str, bool]:
+    """Stop the server that `wanted` names, or ALL. Return whether each is known to have ended.
 
     With `force`, a server is forgotten even if one of its containers may still run.
     """
@@ -28,8 +28,8 @@ def stop_servers(home: Home, wanted: str, *, force: bool = False) -> list[str]:
     if not force:
         raise_all(failures)
     for failure in failures:
-        console.warn(f"forgotten, and not stopped: {failure.message}")
-    return list(problems)
+        console.warn(failure.message)
+    return {name: not found for name, found in problems.items()}
 
 
 def stop_containers(server: Server) -> bool:
