@@ -251,7 +251,7 @@ def test_with_mods_only_the_servers_image_gives_an_answer():
 @pytest.mark.parametrize(
     ("changes", "hint"),
     [
-        ({"longest_context": 4096}, "--max-model-len 4096"),
+        ({"longest_context": 4096}, "4096 tokens fit. Add: -- --max-model-len auto"),
         ({"weights": 200 * GIB, "kv_cache": 0, "longest_context": 0}, "at least 3 Sparks"),
         ({"kv_cache": 50 * GIB}, "--kv-cache-memory-bytes"),
     ],

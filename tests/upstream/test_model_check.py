@@ -44,6 +44,7 @@ def verdicts(project, release, tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
     cases = {name: (shape.config, shape.words) for name, shape in SHAPES.items()}
     cases |= {name: (config, flags.split()) for name, (config, flags, _) in REFUSALS.items()}
+    cases["pipeline"] = (LLAMA, ["-pp", "2"])
     questions = [question(root / name, *case) for name, case in cases.items()]
     return dict(zip(cases, check_models(project, questions, release), strict=True))
 
@@ -67,6 +68,10 @@ def test_weights_and_context_agree_with_arithmetic(verdicts):
     bytes_per_token = 2 * 2 * 8 * 128 * 2  # Layers, keys and values, heads, their size, bf16.
     kept_empty = 64  # vLLM's null block.
     assert verdicts["context"].memory.longest_context == 8388608 // bytes_per_token - kept_empty
+
+
+def test_a_pipeline_is_answered_with_rough_figures(verdicts):
+    assert verdicts["pipeline"].ok and verdicts["pipeline"].memory.rough
 
 
 def test_the_jit_cache_is_seen(verdicts):

@@ -57,7 +57,7 @@ def for_unanswered(vllm: str, log: str) -> str:
 def for_memory(memory: Memory) -> str:
     """Say how to make a model fit that does not."""
     if memory.longest_context and memory.longest_context < memory.context:
-        return f"Add: -- --max-model-len {memory.longest_context}"
+        return f"About {memory.longest_context} tokens fit. Add: -- --max-model-len auto"
     room = memory.budget - memory.working
     if memory.weights < room:
         return "Give it a KV cache that fits what is left, with --kv-cache-memory-bytes."

@@ -134,7 +134,8 @@ class DryRun:
     ) -> Any:
         """Let vLLM plan its cache. If the context does not fit, go on with a larger cache."""
         self._plan = lambda size: plan(config, layers, [size] * len(sizes), *rest)
-        if self._longest_context(sizes[0]) < self.size_memory().context:
+        is_automatic = config.model_config.original_max_model_len == -1
+        if self._longest_context(sizes[0]) < (1 if is_automatic else self.size_memory().context):
             # Any length will do for finding the kernels, and `judge` reports the shortage.
             return self._plan_longest(max(sizes[0], AMPLE_KV_CACHE))
         return self._plan(sizes[0])
@@ -168,15 +169,17 @@ class DryRun:
                 memory.longest_context = self._longest_context(memory.kv_cache)
         if self.config.model_config.original_max_model_len == -1 and memory.longest_context:
             memory.context = memory.longest_context
-        has_other_stages = self.config.parallel_config.pipeline_parallel_size > 1  # We ran one.
-        memory.rough = has_other_stages or not self._is_exact()
+        memory.rough = not self._is_exact()
         self._at_risk = ()
         self.reporter.finish(*COMPUTED)
 
     def _is_exact(self) -> bool:
         """Say whether all that has run so far went as it would on a GPU."""
         has_failed = self.answer.failures.keys() - {"flags", "context"}
-        return not has_failed and not self.device.guessed
+        parallel = self.config.parallel_config
+        # Other pipeline stages have other layers, and other data-parallel ranks send us tokens.
+        are_nodes_alike = parallel.pipeline_parallel_size * parallel.data_parallel_size == 1
+        return are_nodes_alike and not has_failed and not self.device.guessed
 
     def _summarise(self) -> None:
         if not self.node.is_known:

@@ -6,7 +6,7 @@ import torch
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from . import internals
-from .stand_ins import returning
+from .stand_ins import Inert, returning
 
 
 class ShapeCommunicator(internals.find("Communicator")):  # type: ignore[misc]
@@ -14,7 +14,7 @@ class ShapeCommunicator(internals.find("Communicator")):  # type: ignore[misc]
 
     def __init__(self, cpu_group: Any, **options: Any) -> None:
         self.world_size = torch.distributed.get_world_size(cpu_group)
-        self.all2all_manager = None
+        self.all2all_manager = Inert()
 
     def all_reduce(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()

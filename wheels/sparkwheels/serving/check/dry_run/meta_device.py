@@ -30,6 +30,7 @@ READS = {
     *(Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__format__),
     *(torch.equal, torch.allclose, Tensor.equal, Tensor.allclose),
 }
+WRITES = {Tensor.copy_, Tensor.__setitem__}  # Into the first argument, which may be on the CPU.
 # vLLM validates weights by asking whether any element is bad. None is.
 ANY = {torch.any, Tensor.any}
 
@@ -141,15 +142,20 @@ def _call_function(func: Callable[..., Any], args: list[Any], kwargs: dict[str, 
         return True
     if func in ANY and len(args) == 1 and not kwargs and args[0].is_meta:
         return torch.tensor(False, device="cpu")
+    if func is torch.repeat_interleave and args and hasattr(args[-1], "values_given"):
+        kwargs.setdefault("output_size", sum(args[-1].values_given))
     kwargs.pop("pin_memory", None)
     target = _device_type(_target_device(func, args, kwargs))
     if target == "cuda" and "device" in kwargs:
         kwargs["device"] = META
     elif target == "cuda":
         args[1] = META
-    elif target == "cpu" or func in READS or (func is Tensor.copy_ and not args[0].is_meta):
+    elif target == "cpu" or func in READS or (func in WRITES and not args[0].is_meta):
         args = [_readable(arg) for arg in args]
-    return func(*args, **kwargs)
+    result = func(*args, **kwargs)
+    if func is torch.tensor and args and isinstance(args[0], list):
+        result.values_given = args[0]  # The shape of a later result may depend on them.
+    return result
 
 
 def _target_device(func: Any, args: Any, kwargs: dict[str, Any]) -> object:

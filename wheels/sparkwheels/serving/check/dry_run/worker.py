@@ -38,7 +38,7 @@ class DryWorker(find("Worker")):  # type: ignore[misc]
 
     def compile_or_warm_up_model(self) -> Any:
         with self.run.computing():
-            find("run_largest_steps")(self.model_runner, self.execute_model, self.sample_tokens)
+            self._run_largest_steps()
         with self.run.computing():
             self._run_each_kind_of_batch()
         self.run.finish_computing()
@@ -50,6 +50,18 @@ class DryWorker(find("Worker")):  # type: ignore[misc]
     def shutdown(self) -> None:
         """Free nothing: the process is about to end."""
 
+    def _run_largest_steps(self) -> None:
+        """Run the steps by which vLLM sizes its KV cache."""
+        runner, parallel = self.model_runner, self.parallel_config
+        if parallel.pipeline_parallel_size * parallel.data_parallel_size == 1:
+            find("run_largest_steps")(runner, self.execute_model, self.sample_tokens)
+        else:  # A real step would wait for the other nodes.
+            self._run_batch(1, min(runner.max_num_tokens, runner.max_model_len))
+
+    def _run_batch(self, requests: int, tokens: int) -> None:
+        self.model_runner.max_num_reqs = min(requests, self.scheduler_config.max_num_seqs)
+        self.model_runner._dummy_run(tokens)
+
     def _run_each_kind_of_batch(self) -> None:
         """Run a batch of each kind that goes through another attention kernel."""
         runner = self.model_runner
@@ -60,9 +72,8 @@ class DryWorker(find("Worker")):  # type: ignore[misc]
         short_prompt, decode, verification = (1, longest + 1), (1, 1), (1, longest)
         uneven_verification = (min(2, longest), 2 * longest - 1)
         for requests, tokens in sorted({short_prompt, decode, verification, uneven_verification}):
-            runner.max_num_reqs = min(requests, self.scheduler_config.max_num_seqs)
             with self.run.computing():
-                runner._dummy_run(tokens)
+                self._run_batch(requests, tokens)
 
 
 def _is_attention(layer: Any) -> bool:
