@@ -35,5 +35,7 @@ def join(parallel: Any) -> None:
     torch.distributed.new_group = lambda ranks=None, **options: new_group(ranks, backend="fake")
     internals.replace("count_nodes", returning(nodes))
     internals.replace("make_queue", returning(None))
+    if parallel.data_parallel_size > 1:  # vLLM then takes every rank's batch to be like ours.
+        internals.replace("skips_dp_agreement", returning(True))
     communicator = f"{__name__}.{ShapeCommunicator.__name__}"
     type(internals.find("platform")).get_device_communicator_cls = returning(communicator)

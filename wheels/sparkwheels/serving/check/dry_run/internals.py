@@ -46,6 +46,7 @@ PLACES = {
         "vllm.model_executor.model_loader.base_loader:process_weights_after_loading"
     ],
     "count_nodes": ["vllm.distributed.parallel_state:_node_count"],
+    "skips_dp_agreement": ["vllm.v1.worker.gpu.dp_utils:should_skip_dp_coordination"],
     "Communicator": [
         "vllm.distributed.device_communicators.base_device_communicator:DeviceCommunicatorBase"
     ],
