@@ -87,7 +87,11 @@ def _intercept_triton(note: Callable[[str], Inert]) -> None:
 def _intercept_cute_dsl(note: Callable[[str], Inert]) -> None:
     from cutlass import cute
 
-    type(cute.compile).__call__ = lambda *args, **kwargs: note("CuTe-DSL")
+    def compile_kernel(*args: Any, **kwargs: Any) -> Inert:
+        note("CuTe-DSL")
+        return Inert(__ptx__="ret;")  # FlashInfer looks through it for unsupported instructions.
+
+    type(cute.compile).__call__ = compile_kernel
     cute.runtime._Tensor = returning(Inert())
 
 
