@@ -1,6 +1,7 @@
 """Measuring a model in a real container, and telling a busy GPU. A script stands in for vLLM."""
 
 import json
+import re
 
 import pytest
 
@@ -16,6 +17,7 @@ from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.models import trial
 from sparkwheels.workflows.releases import drift
+from support import sparkwheels
 
 pytestmark = pytest.mark.slow
 OPTIONS = parse_options(HostList((LOCALHOST,)), "podman", ["SECONDS_A_TOKEN=0.001"])
@@ -43,8 +45,16 @@ def measure(rig, store, home, tmp_path, monkeypatch):
     assert store.containers() == servers.list_servers(home) == []
 
 
-def test_a_model_is_timed_in_private_and_stopped(measure, store, home):
+def test_a_model_is_timed_in_private_and_stopped(measure, store, home, monkeypatch):
+    benches, record = [], drift.record
+
+    def bench_and_record(api):  # While a server with a key is running anyway.
+        benches.append(sparkwheels("models.bench", trial.SERVER_NAME, "--clients", "3"))
+        return record(api)
+
+    monkeypatch.setattr(drift, "record", bench_and_record)
     measured = measure("--api-key", "the-owners", "--port", "8000")
+    assert re.search(r"for 3 together +[\d,.]+ tokens a second", benches[0].stdout), benches[0]
     assert min(measured.speed.prefill, measured.speed.decode, measured.speed.concurrent) > 0
     assert len(measured.answers.steps) == len(drift.PROMPTS)
     assert servers.find_server(home, trial.SERVER_NAME).url.startswith("http://127.0.0.1:180")
