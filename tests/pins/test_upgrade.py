@@ -24,7 +24,7 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.models import lock_models, trial
 from sparkwheels.workflows.pins import update_pins, upgrade
 from sparkwheels.workflows.project import Project
-from sparkwheels.workflows.releases.drift import Answers, Step
+from sparkwheels.workflows.releases.drift import Answers, GeneratedToken
 from support import CHECKOUT, need, sparkwheels
 
 MODEL = "otters/small"
@@ -48,7 +48,7 @@ class Owner:
         if isinstance(result, Failure):
             raise type(result)(result.message)
         speed = Speed(1000, result() if callable(result) else result, "here")
-        step = Step(token="a", logprobs={"a": self.logprobs.get(version, -1)})
+        step = GeneratedToken(token="a", logprobs={"a": self.logprobs.get(version, -1)})
         return trial.Measurement(speed, Answers(steps=[[step]]))
 
     def upgrade(self):

@@ -8,7 +8,9 @@ from sparkwheels.workflows.releases.rolled_back import ReleaseSummary, WheelIden
 
 def answers(*steps):
     """One prompt's answer. Each step has its likeliest tokens, of which the first was generated."""
-    return drift.Answers(steps=[[drift.Step(token=next(iter(s)), logprobs=s) for s in steps]])
+    return drift.Answers(
+        steps=[[drift.GeneratedToken(token=next(iter(s)), logprobs=s) for s in steps]]
+    )
 
 
 @pytest.mark.parametrize(

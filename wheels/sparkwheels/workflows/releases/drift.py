@@ -32,14 +32,14 @@ PROMPTS = (
 )
 
 
-class Step(Frozen):
+class GeneratedToken(Frozen):
     token: str  # The one that was generated.
     logprobs: dict[str, float]  # Of the likeliest tokens, that one among them.
 
 
 class Answers(Frozen):
     format: Literal[1] = 1
-    steps: list[list[Step]]  # For each prompt.
+    steps: list[list[GeneratedToken]]  # For each prompt.
     noise: float = 0  # The drift between two runs of the same server, batched differently.
 
 
@@ -78,12 +78,12 @@ def allowed(old: Answers, limit: float) -> float:
     return limit + NOISE_FACTOR * old.noise
 
 
-def _ask(api: CompletionsApi, prompts: list[str]) -> list[list[Step]]:
+def _ask(api: CompletionsApi, prompts: list[str]) -> list[list[GeneratedToken]]:
     answer, _ = api.complete(prompts, TOKENS, logprobs=TOP_TOKENS, return_tokens_as_token_ids=True)
     choices: list[Any] = sorted(answer["choices"], key=lambda choice: choice["index"])
     return [
         [
-            Step(token=token, logprobs=top)
+            GeneratedToken(token=token, logprobs=top)
             for token, top in zip(found["tokens"], found["top_logprobs"], strict=True)
         ]
         for found in (choice["logprobs"] for choice in choices)
