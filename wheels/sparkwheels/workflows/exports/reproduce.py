@@ -58,7 +58,7 @@ def reproduce(project: Project, release: Release, component: str, budget: Budget
         built = build_all(project.loaded, host, [targets[name] for name in chosen], ready, budget)
         results = [_compare(published[name], paths[name], built[name].path) for name in chosen]
     if not any(result.rebuilt for result in results):
-        files.remove(clean.root)
+        files.discard(clean.root)  # Not `remove`: another thread is deleting parts of it.
     return results
 
 
