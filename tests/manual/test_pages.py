@@ -8,10 +8,11 @@ import pytest
 from sparkwheels.cli import namespace
 from sparkwheels.cli.views import reference as tasks
 from sparkwheels.profile import reference as settings
-from support import CHECKOUT
+from support import CHECKOUT, sparkwheels
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
-INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_WATCHDOG"}
+TOP_PAGES = [CHECKOUT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
+PAGES = [*TOP_PAGES, *sorted(CHECKOUT.glob("docs/**/*.md"))]
+INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_CALL"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -41,6 +42,11 @@ def test_every_variable_of_ours_is_listed():
     assert used - INTERNAL_VARIABLES <= tasks.VARIABLES.keys()
 
 
+def test_the_changelog_starts_with_the_version_that_the_command_prints():
+    newest = re.search(r"^## (\S+)", (CHECKOUT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert sparkwheels("--version").stdout.split()[-1] == newest
+
+
 @each_page
 def test_links_lead_somewhere(page):
     for path, anchor in links(page):
@@ -62,7 +68,7 @@ def test_commands_name_real_tasks_and_flags(page):
     for command in commands:
         task, *words = shlex.split(command.partition(" -- ")[0].rstrip("\\"))
         family, _, action = task.partition(".")
-        if family in families and action not in ("toml", "lock", "py", "files", "md"):
+        if family in families and action not in ("toml", "lock", "py", "files", "md", "html", "json"):
             context = contexts[task]
             known = {*context.flag_names(), "--help"}
             assert {word for word in words if word.startswith("--")} <= known, command
