@@ -68,7 +68,15 @@ def test_commands_name_real_tasks_and_flags(page):
     for command in commands:
         task, *words = shlex.split(command.partition(" -- ")[0].rstrip("\\"))
         family, _, action = task.partition(".")
-        if family in families and action not in ("toml", "lock", "py", "files", "md", "html", "json"):
+        if family in families and action not in (
+            "toml",
+            "lock",
+            "py",
+            "files",
+            "md",
+            "html",
+            "json",
+        ):
             context = contexts[task]
             known = {*context.flag_names(), "--help"}
             assert {word for word in words if word.startswith("--")} <= known, command

@@ -5,13 +5,16 @@ import json
 
 import pytest
 
+from sparkwheels.cli.cluster import host_list
 from sparkwheels.cli.views.servers import planned_commands
+from sparkwheels.deploy.containers.launch import parse_options
 from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.deploy.hosts.host_lists import HostList
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.scripts.key_guard import KeyGuard
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.running.flags import ServeFlags
+from sparkwheels.serving.running.foreground import run_command
 from sparkwheels.serving.running.keys import find_key
 from sparkwheels.serving.running.request import make_request
 from sparkwheels.util.errors import BadInput
@@ -136,3 +139,18 @@ def test_the_guard(monkeypatch, scope, headers, is_admitted):
     scope = {"type": "http", "path": "/invocations", "headers": [*headers.items()]} | scope
     asyncio.run(KeyGuard(lambda *call: admitted.put(call))(scope, None, refusals.put))
     assert (not admitted.empty(), refusals.empty()) == (is_admitted, is_admitted)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["bash", "-c", "cd /tmp && vllm serve acme/otter"],
+        ["env", "A=1", "vllm", "serve", "acme/otter"],
+        ["python3", "-m", "vllm.entrypoints.openai.api_server", "--model", "acme/otter"],
+    ],
+)
+def test_a_server_that_cannot_be_closed_runs_only_when_the_user_opens_it(home, words):
+    options = parse_options(host_list(""), "auto", (), (), "")
+    with pytest.raises(BadInput, match="cannot be kept to loopback"):
+        run_command(home, words, options, expose=False, no_key=False)
+    assert run_command(home, words, options, expose=True, no_key=True) is None

@@ -7,6 +7,7 @@ import pytest
 
 from deploy.described import image
 from deploy.rig import shell_layer, tar_of, unique
+from packageserver import wheel
 from serving.test_servers import python_layer
 from sparkwheels.core.pins import PackagePin
 from sparkwheels.core.release import Release, Wheel
@@ -56,16 +57,28 @@ def release(nvcc="13.0.88", fastapi="1", source="vllm==1", **keys):
         ({"vllm": "patched"}, "vllm"),
         ({"fastapi": "2"}, "vllm"),
         ({"vllm": "newer", "source": "vllm==2"}, "vllm models"),
-        ({"flashinfer-python": "patched"}, "flashinfer vllm"),
-        ({"triton": "other"}, "kernels vllm"),
+        ({"flashinfer-python": "patched"}, "flashinfer vllm models"),
+        ({"triton": "other"}, "kernels vllm models"),
         ({"nvcc": "13.1.0"}, "flashinfer kernels vllm models"),
     ],
 )
 def test_a_cache_is_keyed_by_what_it_depends_on(change, emptied):
     profile = SimpleNamespace(image=SimpleNamespace(replace=()))
-    old, new = (jit_keys.labels(profile, each) for each in (release(), release(**change)))
+    old, new = (jit_keys.labels(profile, each, "") for each in (release(), release(**change)))
     changed = [name.removeprefix(jit_keys.LABEL) for name in old if old[name] != new[name]]
     assert changed == emptied.split()
+
+
+def test_a_patch_to_a_base_class_of_models_empties_their_cache(tmp_path):
+    def key(**edits):
+        sources = {"vllm/model_executor/interfaces.py": "", "vllm/engine.py": ""}
+        (tmp_path / "vllm.whl").write_bytes(wheel("vllm", "1", sources | edits))
+        profile = SimpleNamespace(image=SimpleNamespace(replace=()))
+        model_code = jit_keys.hash_model_code(tmp_path / "vllm.whl")
+        return jit_keys.labels(profile, release(), model_code)[f"{jit_keys.LABEL}models"]
+
+    assert key(**{"vllm/engine.py": "x = 1"}) == key()
+    assert key(**{"vllm/model_executor/interfaces.py": "x = 1"}) != key()
 
 
 def test_the_same_mods_keep_their_kernels_from_one_release_to_the_next():

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from sparkwheels import index
+from sparkwheels.core.home import Home
 from sparkwheels.core.pins import PackageFile
 from sparkwheels.core.release import Release
 from sparkwheels.engines import base_image, container, layers
 from sparkwheels.engines.commands import EngineClient
-from sparkwheels.image import bytecode, layer_plans, naming
+from sparkwheels.image import bytecode, jit_keys, layer_plans, naming
 from sparkwheels.image.tags import retag
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
@@ -103,10 +104,24 @@ def _add_layers(
     first = layer_plans.dependencies(host, lock, release)
     second = layer_plans.libraries(profile, host.vault, release)
     path = container.image_path(host.engine.name, base_tag)
-    last = layer_plans.top(profile, release, path, list(second.files))
+    jit_labels = jit_keys.labels(profile, release, _model_code(host.home, client, release))
+    last = layer_plans.top(profile, release, path, list(second.files), jit_labels)
     add = partial(_add_layer, profile, host, client, release)
     lower = add(add(system, first), second)
     return lower, add(lower, last)
+
+
+def _model_code(home: Home, client: index.Index, release: Release) -> str:
+    """Hash the model code of the release's vLLM, from this host's wheel or else the index's."""
+    wheel = next((wheel for wheel in release.wheels if wheel.name == "vllm"), None)
+    if wheel is None:
+        return ""
+    path = home.wheels / wheel.key / wheel.filename
+    with home.scratch("vllm") as folder:
+        if not path.is_file():
+            path = folder / wheel.filename
+            client.download(index.Found(path.name, wheel.version, wheel.sha256, wheel.size), path)
+        return jit_keys.hash_model_code(path)
 
 
 def _add_layer(

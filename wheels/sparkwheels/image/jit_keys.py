@@ -3,6 +3,9 @@
 The keys go into an image's labels, so a host that has only the image can name its caches.
 """
 
+from pathlib import Path
+
+from sparkwheels.core import wheelfile
 from sparkwheels.core.release import Release
 from sparkwheels.profile import Profile
 from sparkwheels.util.frozen import fingerprint
@@ -20,9 +23,19 @@ TOOLKIT = ("nvidia-", "cuda-", "torch", "apache-tvm-ffi", "triton", "flashinfer"
 KERNEL_LIBRARIES = ("b12x", "humming", "quack", "tilelang")
 # These hold compiled kernels only, and so have no part in a graph.
 PREBUILT = ("flashinfer-jit-cache", "flashinfer-cubin")
+# The folders of vLLM that define a model's class and its interfaces.
+MODEL_CODE = ("vllm/model_executor/", "vllm/multimodal/")
 
 
-def labels(profile: Profile, release: Release) -> dict[str, str]:
+def hash_model_code(vllm_wheel: Path) -> str:
+    members = wheelfile.members(vllm_wheel)
+    record = wheelfile.read(members[f"{wheelfile.dist_info(members)}/RECORD"]).decode()
+    return fingerprint([row for row in record.splitlines() if row.startswith(MODEL_CODE)])
+
+
+def labels(profile: Profile, release: Release, model_code: str) -> dict[str, str]:
+    """Return each cache's key, by its label. `model_code` is from `hash_model_code`."""
+
     def pins(*beginnings: str) -> list[list[str]]:
         return [[p.name, p.version] for p in release.dependencies if p.name.startswith(beginnings)]
 
@@ -34,7 +47,7 @@ def labels(profile: Profile, release: Release) -> dict[str, str]:
         "kernels": [toolkit, wheels.get("triton"), pins(*KERNEL_LIBRARIES)],
         # A graph is traced through the Python of any package.
         "vllm": [toolkit, wheels, [[pin.name, pin.version] for pin in release.dependencies]],
-        # What each model's class supports. vLLM drops an entry when the model's file changes.
-        "models": [toolkit, vllm],
+        # What each model's class supports. vLLM itself notices a change only to the class's file.
+        "models": [toolkit, vllm, model_code, {**wheels, "vllm": ""}],
     }
     return {LABEL + cache: fingerprint(inputs[cache])[:12] for cache in CACHES}

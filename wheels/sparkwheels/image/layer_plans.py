@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from sparkwheels import recipes, sources
 from sparkwheels.core.pins import PackageFile, UrlPin
 from sparkwheels.core.release import METAPACKAGE, Release, Wheel
-from sparkwheels.image import jit_keys, naming
+from sparkwheels.image import naming
 from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.lock.model import Lock
@@ -54,7 +54,13 @@ def libraries(profile: Profile, vault: Vault, release: Release) -> LayerPlan:
     return LayerPlan(f"Installing {_names(wheels)}", wheels, files=_downloads(profile, vault))
 
 
-def top(profile: Profile, release: Release, path: str, present: Sequence[str]) -> LayerPlan:
+def top(
+    profile: Profile,
+    release: Release,
+    path: str,
+    present: Sequence[str],
+    jit_labels: Mapping[str, str],
+) -> LayerPlan:
     """Plan the last layer. `path` is the base's PATH, and `present` has the downloaded files."""
     wheels = [w for w in release.wheels if recipes.find(w.recipe).changes_often]
     toolkit = cuda_home(profile, release)
@@ -69,7 +75,7 @@ def top(profile: Profile, release: Release, path: str, present: Sequence[str]) -
         naming.PROFILE_LABEL: release.profile,
         naming.DRIVER_LABEL: str(release.driver),
         naming.PINS_LABEL: " ".join(f"{w.name}=={w.version}" for w in release.wheels),
-        **jit_keys.labels(profile, release),
+        **jit_labels,
     }
     return LayerPlan(
         f"Installing {_names(wheels)}",

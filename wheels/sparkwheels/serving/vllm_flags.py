@@ -106,7 +106,7 @@ def whole_number(words: Sequence[str], name: str, default: int) -> int:
     value = value_of(words, name)
     if value is None:
         return default
-    if not (value.isdecimal() and 0 < int(value) < 65536):
+    if not (value.isdecimal() and len(value) <= 5 and 0 < int(value) < 65536):
         raise BadInput(f"{name} is {value!r}", "Give a whole number from 1 to 65535.")
     return int(value)
 

@@ -1,6 +1,7 @@
 """Plan the containers of `image.run`, which last as long as the task."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,8 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 
 KEY_NAME = "image.run"  # All of its servers share one key.
+# A server that is started through a shell, `env` or `python -m`, whose flags we cannot change.
+WRAPPED_SERVER = re.compile(r"\bvllm\s+serve\b|-m\s+vllm\.entrypoints\.\S*(server|main\s+serve)")
 
 
 def run_command(
@@ -30,8 +33,16 @@ def run_command(
     """Give a `vllm serve` its memory limit, address and key. Return None for any other command."""
     if not words:
         raise BadInput("there is no command to run", "Add one, like: -- vllm serve MODEL")
-    if not vllm_flags.is_serve(words) or vllm_flags.has_flag(words, "--help", "-h"):
-        if expose or no_key:
+    asks_for_help = vllm_flags.has_flag(words, "--help", "-h")
+    if asks_for_help or not vllm_flags.is_serve(words):
+        is_server = not asks_for_help and bool(WRAPPED_SERVER.search(" ".join(words)))
+        if is_server and not (expose and no_key):
+            raise BadInput(
+                "this command starts a vLLM that cannot be kept to loopback or given a key",
+                "Begin it with `vllm serve`, and give variables with --env. To run it as it is, "
+                "open to the network, add --expose --no-key.",
+            )
+        if (expose or no_key) and not is_server:
             hint = "Any other command listens where it chooses."
             raise BadInput("--expose and --no-key are only for `vllm serve`", hint)
         return None
