@@ -1,4 +1,4 @@
-"""A release wheel that comes in one file for each Python is published for each."""
+"""An upstream wheel that comes in one file for each Python is published for each."""
 
 import json
 import sys

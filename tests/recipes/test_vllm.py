@@ -60,7 +60,7 @@ def test_the_release_is_repacked_with_loadable_ptx(build):
     assert wheel["version"] in member(wheel, "vllm/_version.py")
     left_out, lowered = json.loads(member(wheel, "sparkwheels.json"))["notes"]
     assert Path(FA3).name.partition(".")[0] in left_out
-    assert lowered.startswith("_C_stable_libtorch, _vllm_fa2_C: the release's PTX, lowered")
+    assert lowered.startswith("_C_stable_libtorch, _vllm_fa2_C: upstream's PTX, lowered")
     assert wheel["notes"] == [left_out, lowered]
 
     patched, steps = build(RELEASE + PATCHED)
@@ -73,7 +73,7 @@ def test_the_source_is_compiled_and_the_externals_are_made_native(build):
     assert verdicts(wheel) == {CORE: ["native"], FA2: ["native", "native"]}
     assert steps == 4  # nvcc, ptxas for each of the two attention fatbins, and cuobjdump.
     assert member(wheel, "vllm/vllm-rs") == "#!/bin/sh\n"
-    assert wheel["notes"][-1].startswith("_vllm_fa2_C: kernels compiled from the release's PTX")
+    assert wheel["notes"][-1].startswith("_vllm_fa2_C: kernels compiled from upstream's PTX")
 
     patched, steps = build(vllm_from_source() + PATCHED)
     assert (steps, member(patched, "vllm/__init__.py")) == (0, 'GREETING = "patched"\n')

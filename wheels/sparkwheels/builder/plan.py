@@ -70,7 +70,7 @@ def plan(profile: LoadedProfile, host: BuildHost, lock: Lock) -> dict[str, Targe
 
 
 def plan_other_pythons(profile: LoadedProfile, host: BuildHost, lock: Lock) -> list[Target]:
-    """Return the further targets of release wheels that come in one file for each Python."""
+    """Return the further targets of upstream's wheels that come in one file for each Python."""
     targets = []
     for name, recipe in profile.settings.components.items():
         pinned = lock.components[name].source

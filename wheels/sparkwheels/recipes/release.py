@@ -112,7 +112,7 @@ class Repack(Recipe):
                 members[member] = context.tree / path
         # Installers read the tags from the file's name, and the WHEEL file may disagree.
         tags = wheelfile.tags_of(wheel.name)
-        return WheelContents(members, "binaries from the release wheel", notes, tags, repacked=True)
+        return WheelContents(members, "binaries from upstream's wheel", notes, tags, repacked=True)
 
 
 class AnyRelease(Repack):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from invoke.parser.argument import Argument
 from invoke.parser.context import ParserContext
 
 from sparkwheels.cli import namespace
@@ -44,25 +45,32 @@ def reference() -> str:
     lines += ["", "## Tasks", ""]
     first_with_flags: dict[tuple[str, ...], str] = {}
     for context in sorted(namespace.to_contexts(), key=lambda context: str(context.name)):
-        name, flags = str(context.name), tuple(_flags(context))
+        name, flags = str(context.name), tuple(_own_flags(context))
         positional = "".join(f" {str(arg.name).upper()}" for arg in context.positional_args)
-        lines += [f"### `{name}{positional}`", "", str(namespace[name].__doc__).strip(), ""]
+        lines += [f"### `{name}{positional}`", "", _description(context), ""]
         twin = first_with_flags.setdefault(flags, name)
         is_long_repeat = twin != name and len(flags) > 2
-        lines += [f"It takes the flags of `{twin}`.", ""] if is_long_repeat else flags
+        lines += [f"It takes the other flags of `{twin}`.", ""] if is_long_repeat else flags
     return "\n".join(lines)
 
 
-def _flags(context: ParserContext) -> Iterator[str]:
-    """Describe a task's flags: a table of its own, and a list of the common ones."""
-    arguments = [arg for arg in context.args.values() if arg.name not in ("json", "debug")]
-    common = [arg for arg in arguments if arg.help == COMMON_HELP.get(str(arg.name))]
-    if own := [arg for arg in arguments if arg not in common]:
+def _description(context: ParserContext) -> str:
+    """Say what a task does, and list the common flags that it takes."""
+    text = str(namespace[str(context.name)].__doc__).strip()
+    names = (str(arg.name) for arg in context.args.values() if _is_common(arg))
+    common = ", ".join(f"`--{name}`" for name in names if name not in ("json", "debug"))
+    return f"{text} Common flags: {common}." if common else text
+
+
+def _own_flags(context: ParserContext) -> Iterator[str]:
+    if own := [arg for arg in context.args.values() if not _is_common(arg)]:
         yield from ("| flag | meaning |", "|---|---|")
         yield from (f"| `{spelling(arg)}` | {arg.help} |" for arg in own)
         yield ""
-    if common:
-        yield from (f"Common flags: {', '.join(f'`--{arg.name}`' for arg in common)}.", "")
+
+
+def _is_common(argument: Argument) -> bool:
+    return argument.help == COMMON_HELP.get(str(argument.name))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ PtxSetting = Annotated[
     PtxMode,
     BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given),
     Field(
-        description="For kernels of the release wheel that reach the GPU only as PTX: "
+        description="For kernels of upstream's wheel that reach the GPU only as PTX: "
         '"keep" them, make them loadable by `driver` ("jit"), or compile them now ("native").'
     ),
 ]

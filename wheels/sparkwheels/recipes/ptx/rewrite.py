@@ -181,10 +181,10 @@ class PtxRewriter:
     def _note(self, libraries: Collection[str]) -> str:
         names = ", ".join(_short_name(library) for library in sorted(libraries))
         if self.mode == "native":
-            return f"{names}: kernels compiled from the release's PTX, by ptxas {self.ptxas}"
+            return f"{names}: kernels compiled from upstream's PTX, by ptxas {self.ptxas}"
         major, minor = self.ptx_version
         return (
-            f"{names}: the release's PTX, lowered to version {major}.{minor} and accepted by "
+            f"{names}: upstream's PTX, lowered to version {major}.{minor} and accepted by "
             f"ptxas {self.ptxas}; the driver compiles it at first use"
         )
 

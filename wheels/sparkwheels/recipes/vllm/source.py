@@ -143,7 +143,7 @@ class Vllm(VllmTree):
             taken, notes = {**taken, **built}, [*notes, *more_notes]
         members = {**taken, **python, **native, **metadata, **version_module(context.version)}
         theirs = (
-            "; externals from the release wheel"
+            "; externals from upstream's wheel"
             if self.externals == "release"
             else ", externals too"
         )

@@ -82,7 +82,7 @@ class VllmTree(AdjustsInheritance, Recipe):
         fits = wanted and matching.RELEASE in context.inputs
         members = wheelfile.members(self._release_wheel(context)) if fits else {}
         if rust := {name: members[name] for name in members if RUST_FILE.match(name)}:
-            return rust, ["the Rust front end is the release wheel's"]
+            return rust, ["the Rust front end is upstream's"]
         return {}, ["has no Rust front end (vllm-rs); the Python one serves"]
 
     def _built_files_from_release(
