@@ -12,7 +12,7 @@ from support import CHECKOUT, sparkwheels
 
 TOP_PAGES = [CHECKOUT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
 PAGES = [*TOP_PAGES, *sorted(CHECKOUT.glob("docs/**/*.md"))]
-INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_CALL"}
+INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_CALL", "SPARKWHEELS_API_KEYS"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -64,7 +64,7 @@ def test_commands_name_real_tasks_and_flags(page):
     commands = re.findall(
         r"(?:sparkwheels |invoke |`)(\w+\.\w+\b(?!\.)[^`#|>&\n]*)", page.read_text()
     )
-    families = {name.partition(".")[0] for name in contexts}
+    families = {name.partition(".")[0] for name in contexts if "." in name}
     for command in commands:
         task, *words = shlex.split(command.partition(" -- ")[0].rstrip("\\"))
         family, _, action = task.partition(".")
