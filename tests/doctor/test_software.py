@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -84,6 +85,8 @@ def test_a_triton_kernels_that_shadows_vllms(tmp_path, monkeypatch):
     ],
 )
 def test_variables(tmp_path, monkeypatch, name, status, words):
+    for inherited in [variable for variable in os.environ if variable.startswith("VLLM_")]:
+        monkeypatch.delenv(inherited)
     monkeypatch.setenv(name, "hush")
     environment = make_environment(tmp_path / "venv", VLLM)
     finding = check("variables", environment)

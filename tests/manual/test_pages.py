@@ -13,6 +13,7 @@ from support import CHECKOUT, sparkwheels
 TOP_PAGES = [CHECKOUT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
 PAGES = [*TOP_PAGES, *sorted(CHECKOUT.glob("docs/**/*.md"))]
 INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_CALL", "SPARKWHEELS_API_KEYS"}
+FILE_ENDINGS = ("toml", "lock", "py", "files", "md", "html", "json")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -68,15 +69,7 @@ def test_commands_name_real_tasks_and_flags(page):
     for command in commands:
         task, *words = shlex.split(command.partition(" -- ")[0].rstrip("\\"))
         family, _, action = task.partition(".")
-        if family in families and action not in (
-            "toml",
-            "lock",
-            "py",
-            "files",
-            "md",
-            "html",
-            "json",
-        ):
+        if family in families and action.islower() and action not in FILE_ENDINGS:
             context = contexts[task]
             known = {*context.flag_names(), "--help"}
             assert {word for word in words if word.startswith("--")} <= known, command

@@ -96,10 +96,12 @@ def estimate(
 
 def _finished_compiles(home: Home, target: Target) -> Compiles:
     """Return the object files that an unfinished run has left in ccache, at their full cost."""
+    unfinished = usage.Usage.read(home.work / target.key)
+    usage.save_costs(home, unfinished)  # A run that was killed could not.
     known = usage.known_costs(home)
     seconds = {
-        done.file: max(done.seconds, known.get(done.file, (0, 0))[1])  # It may have been a hit.
-        for done in usage.Usage.read(home.work / target.key).compiles
+        done.file: known.get(done.file, (0, done.seconds))[1]  # That run may have hit ccache.
+        for done in unfinished.compiles
         if done.file.endswith(".o") and not done.killed
     }
     return Compiles(len(seconds), sum(seconds.values()))
