@@ -12,6 +12,14 @@ ROOT = Path(__file__).parent.absolute()
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "types", "tests"]
+# `quick`, less the two modules that take most of its time. The tests need only one cached module.
+UPSTREAM_PROFILE = """\
+extends = "quick"
+drop = ["flashinfer-sampling"]
+
+[components.flashinfer-jit-cache]
+without = ["sampling", "batch_prefill_*"]
+"""
 
 
 def run(session: nox.Session, *argv: str, capture: bool = False) -> str:
@@ -78,7 +86,7 @@ def upstream(session: nox.Session) -> None:
     workspace = ROOT / ".nox/upstream"
     shutil.rmtree(workspace, ignore_errors=True)
     (workspace / "pins").mkdir(parents=True)
-    (workspace / "pins/upstream.toml").write_text('extends = "quick"\n')
+    (workspace / "pins/upstream.toml").write_text(UPSTREAM_PROFILE)
     with session.chdir(workspace):
         if version:
             move = ["--component", "vllm", "--to", version]

@@ -6,6 +6,7 @@ import pytest
 
 from model_shapes import SHAPES, llama, qwen_hybrid, write_model
 from sparkwheels.core.platforms import Arch
+from sparkwheels.recipes.flashinfer.serving import MINIMAL
 from sparkwheels.serving.check import Question, run
 from sparkwheels.serving.check.verdict import judge
 from sparkwheels.serving.model_recipes.model_sources import ModelSource
@@ -75,8 +76,9 @@ def test_a_pipeline_is_answered_with_rough_figures(verdicts):
 
 
 def test_the_jit_cache_is_seen(verdicts):
+    _, _, xqa = MINIMAL
     statuses = {kernel.name: kernel.status for kernel in verdicts["llama-fp8"].kernels}
-    assert (statuses["sampling"], statuses["gemm_sm120"]) == ("cached", "missing")
+    assert (statuses[xqa], statuses["gemm_sm120"]) == ("cached", "missing")
 
 
 @pytest.mark.parametrize("name", REFUSALS)
