@@ -151,6 +151,7 @@ def _root_file_system(home: Home, cpu: Cpu, *, offline: bool) -> Path:
             "Run `sudo apt install mmdebstrap debian-archive-keyring`, or use --engine host.",
         )
     flags = ["--variant=minbase", "--include=ca-certificates", "--format=tar"]
+    flags += ["--skip=check/qemu"]  # It needs arch-test, and we have checked emulation already.
     flags += [f"--architectures={os.path.basename(PLATFORMS[cpu])}"]
     with console.progress("Bootstrapping Debian 13"), files.atomic(archive) as partial:
         process.run(["mmdebstrap", *flags, DEBIAN_SUITE, partial], env=emulation.variables(cpu))
