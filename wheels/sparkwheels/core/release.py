@@ -44,10 +44,14 @@ class Release(Frozen):
     # The models whose kernels the jit-cache holds. Omitted if empty, so older versions can read it.
     models: tuple[str, ...] = Field((), exclude_if=lambda models: not models)
 
+    @property
+    def all_wheels(self) -> tuple[Wheel, ...]:
+        return (*self.wheels, *self.other_pythons)
+
     def for_python(self, python: str) -> Self:
         """Return the release as if built with this Python: `wheels` are those that it installs."""
         tag = f"cp{python.replace('.', '')}"
         swaps = {w.name: w for w in self.other_pythons if f"-{tag}-{tag}-" in w.filename}
         wheels = tuple(swaps.get(wheel.name, wheel) for wheel in self.wheels)
-        others = tuple(w for w in (*self.wheels, *self.other_pythons) if w not in wheels)
+        others = tuple(wheel for wheel in self.all_wheels if wheel not in wheels)
         return self.model_copy(update={"python": python, "wheels": wheels, "other_pythons": others})

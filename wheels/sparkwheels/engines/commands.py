@@ -307,6 +307,11 @@ class EngineClient:
         return sum(_parse_size(row["Size"]) for row in json.loads(usage) if row["Name"] in names)
 
 
+def installed_engines() -> list[EngineClient]:
+    """Return this machine's engines, whether or not they answer."""
+    return [EngineClient(program) for program in ENGINES if shutil.which(program)]
+
+
 def working_engines() -> list[EngineClient]:
     """Return this machine's engines that answer."""
     return [client for client in map(EngineClient, ENGINES) if not client.problem()]

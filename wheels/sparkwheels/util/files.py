@@ -125,6 +125,13 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def write_secret(path: Path, text: str) -> None:
+    """Replace a file all at once, with one that only its owner can ever read."""
+    with atomic(path) as partial:
+        partial.touch(0o600)
+        partial.write_text(text, encoding="utf-8")
+
+
 def save(path: Path, content: str | bytes) -> None:
     """Write one of the user's own files all at once, through any link, and keep its mode."""
     target = path.resolve()

@@ -38,8 +38,7 @@ def grant_access(index: Index, release: Release, folder: Path, view: str) -> dic
     `view` is the path of `folder` inside the container.
     """
     (folder / "uv.toml").write_text(f"index-url = {json.dumps(index.release_url(release))}\n")
-    (folder / "netrc").touch(0o600)
-    (folder / "netrc").write_text(index.read_credentials() or "")
+    files.write_secret(folder / "netrc", index.read_credentials() or "")
     variables = {"UV_CONFIG_FILE": f"{view}/uv.toml", "NETRC": f"{view}/netrc"}
     if index.url.startswith("https:"):
         trusted = http.ca_bundle() or ssl.get_default_verify_paths().cafile
