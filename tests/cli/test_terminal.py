@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -177,6 +178,33 @@ def test_a_table_fits_without_splitting_words(terminal, columns):
     console.show(console.table([f"c{number}" for number in range(columns)], [row]))
     assert max(map(len, terminal().splitlines())) <= 80
     assert terminal().count(name) == columns - 1
+
+
+def test_a_long_word_in_the_last_column_moves_only_its_own_cell(terminal):
+    path = "/folder" * 10
+    rows = [("engine", "warning", f"no access to {path}"), ("disk", "ok", "40 GB free")]
+    console.show(console.table(["check", "status", ""], rows))
+    assert terminal().splitlines() == [
+        "check   status",
+        "engine  warning",
+        "  no access to",
+        f"  {path}",
+        "disk    ok       40 GB free",
+    ]
+
+
+def test_no_table_is_wider_than_the_terminal_or_loses_text(terminal):
+    choose = random.Random(0)
+    for _ in range(200):
+        columns = ["h"] * choose.randint(1, 6)
+        lengths = [1, 3, 8, 8, 20, 45, 200]
+        row = [
+            " ".join("x" * choose.choice(lengths) for _ in range(choose.randint(0, 4)))
+            for _ in columns
+        ]
+        text = console.table(columns, [row]).plain
+        assert max(map(len, text.split("\n"))) <= 80
+        assert text.count("x") == "".join(row).count("x")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support import CHECKOUT, sparkwheels
 
 TOP_PAGES = [CHECKOUT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
 PAGES = [*TOP_PAGES, *sorted(CHECKOUT.glob("docs/**/*.md"))]
-INTERNAL_VARIABLES = {"SPARKWHEELS_GATE", "SPARKWHEELS_CALL", "SPARKWHEELS_API_KEYS"}
+INTERNAL_VARIABLES = {f"SPARKWHEELS_{name}" for name in ("GATE", "CALL", "API_KEYS", "LOG_WIDTH")}
 FILE_ENDINGS = ("toml", "lock", "py", "files", "md", "html", "json")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

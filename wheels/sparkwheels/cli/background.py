@@ -1,3 +1,5 @@
+import os
+import shutil
 import sys
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ def detached(profile: str) -> Outcome:
     """Start this task again in the background, with the same flags but --detach."""
     build = _build_of(profile)
     words = [word for word in given_words if word != "--detach"]
+    os.environ[console.WIDTH_VARIABLE] = str(shutil.get_terminal_size().columns)
     build.start([*words, *(["--debug"] if "--debug" in sys.argv else [])])
     _started[:] = [profile]
     text = "The build goes on if you log out. Follow it with `sparkwheels wheels.attach`."

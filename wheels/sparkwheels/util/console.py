@@ -14,19 +14,23 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, TypeAlias
 
 from sparkwheels.util.urls import hide_passwords
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import Console
     from rich.progress import Progress
-    from rich.table import Table
+    from rich.text import Text
 
-Printable: TypeAlias = "RenderableType"  # Text, or a `table`.
+Printable: TypeAlias = "str | Text"  # Prose, or a `table`.
 
 LOG_INTERVAL_SECONDS = 30
-COLUMN_GAP = 2
+# A pipe gets whole lines, unless this says that they will be shown on a terminal later.
+WIDTH_VARIABLE = "SPARKWHEELS_LOG_WIDTH"
+COLUMN_GAP = "  "
+NARROWEST_PROSE = 16  # A column that is one word wide is as hard to read as split words.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # Compilers and vLLM colour their logs.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # A line that a user may copy into a shell, a Dockerfile or a settings file.
@@ -45,7 +49,7 @@ def _console(*, stderr: bool) -> "Console":
 
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 1000  # Logs and pipes get whole lines.
+        console.width = int(os.environ.get(WIDTH_VARIABLE, 1000))
     return console
 
 
@@ -93,11 +97,8 @@ def show(result: Printable) -> None:
     console = _console(stderr=False)
     if isinstance(result, str):
         _print(console, result)
-    elif console.is_terminal:
-        console.print(result)
     else:
-        for line in console.render_lines(result, pad=False):
-            print("".join(segment.text for segment in line).rstrip())
+        console.print(result, soft_wrap=True)
 
 
 @contextmanager
@@ -114,43 +115,67 @@ def reader_may_leave() -> Iterator[None]:
         sys.exit(128 + signal.SIGPIPE)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Text":
     """Lay out rows without splitting a word. If they cannot fit, each row becomes a paragraph."""
-    from rich.table import Table
+    from rich.text import Text
 
+    room = _console(stderr=False).width
     cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = _column_widths([columns, *cells], _console(stderr=False).width)
-    result = Table(box=None, pad_edge=False, show_header=bool(widths and any(columns)))
-    if widths:
-        for column, width in zip(columns, widths, strict=True):
-            result.add_column(column, overflow="fold", width=width)
-        for row in cells:
-            result.add_row(*row)
-        return result
-    result.add_column(overflow="fold")
-    for first, *rest in cells:
-        named = zip(columns[1:], rest, strict=True)
-        lines = (f"{name}: {cell}" if name else cell for name, cell in named if cell)
-        paragraph = "\n".join([first, textwrap.indent("\n".join(lines), "  ")])
-        result.add_row(wrap(paragraph, _console(stderr=False).width))
-    return result
+    widths = _column_widths([columns, *cells], room)
+    if widths is None:
+        return Text("\n".join(line for row in cells for line in _paragraph(columns, row, room)))
+    header = [Text(line, "bold") for line in _row_lines(columns, widths, room)]
+    body = [Text(line) for row in cells for line in _row_lines(row, widths, room)]
+    return Text("\n").join([*header, *body])
 
 
 def _column_widths(rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
-    """Narrow the widest columns until all fit, but none below its longest word."""
+    """Narrow the widest columns until all fit. Only the last may be narrower than a word in it."""
     texts = ["\n".join(column) for column in zip(*rows, strict=True)]
-    widths = [max(map(len, text.split("\n"))) for text in texts]
-    least = [max(map(len, text.split()), default=0) for text in texts]
-    # Prose in a column that is one word wide is as hard to read as split words.
-    least = [max(word, min(width, 16)) for word, width in zip(least, widths, strict=True)]
-    room -= COLUMN_GAP * (len(texts) - 1)
+    widths = [min(room, max(map(len, text.split("\n")))) for text in texts]
+    least = [
+        max(_longest_word(text), min(width, NARROWEST_PROSE))
+        for text, width in zip(texts, widths, strict=True)
+    ]
+    room -= len(COLUMN_GAP) * (len(texts) - 1)
+    if sum(least) > room:
+        least[-1] = min(widths[-1], NARROWEST_PROSE)
     if sum(least) > room:
         return None
-    widths = [min(width, room) for width in widths]
     while sum(widths) > room:
         spare = (number for number, width in enumerate(widths) if width > least[number])
         widths[max(spare, key=widths.__getitem__)] -= 1
     return widths
+
+
+def _row_lines(row: Sequence[str], widths: Sequence[int], room: int) -> list[str]:
+    """Lay out one row. A last cell with a word too long for its column goes below the row."""
+    if _longest_word(row[-1]) > widths[-1]:
+        return [*_row_lines([*row[:-1], ""], widths, room), *_cell_lines(row[-1], room, "  ")]
+    lines = zip_longest(*map(_cell_lines, row, widths), fillvalue="")
+    return [COLUMN_GAP.join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+
+def _paragraph(columns: Sequence[str], row: Sequence[str], room: int) -> list[str]:
+    lines = _cell_lines(row[0], room)
+    for name, cell in zip(columns[1:], row[1:], strict=True):
+        lines += _cell_lines(f"{name}: {cell}" if name and cell else cell, room, "  ")
+    return lines
+
+
+def _cell_lines(text: str, width: int, indent: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(width, indent, indent, break_on_hyphens=False)
+    return [part for line in text.splitlines() for part in wrapper.wrap(line)]
+
+
+def _longest_word(text: str) -> int:
+    return max(map(len, text.split()), default=0)
+
+
+def shorten(name: str, width: int) -> str:
+    """Cut the middle out of a name that is too long."""
+    half = (width - len("...")) // 2
+    return name if len(name) <= width else f"{name[:half]}...{name[-half:]}"
 
 
 def size(count: float) -> str:

@@ -12,6 +12,7 @@ from sparkwheels.workflows.pipeline import BuildOutcome
 from sparkwheels.workflows.project import Project
 
 SLOWEST_SHOWN = 3
+FILE_NAME_WIDTH = 55  # What its time and memory leave of 80 columns.
 
 
 def as_data(project: Project, run: BuildOutcome) -> dict[str, Any]:
@@ -47,10 +48,10 @@ def as_data(project: Project, run: BuildOutcome) -> dict[str, Any]:
 def as_text(project: Project, run: BuildOutcome) -> list[console.Printable]:
     rows = [
         (
-            f"{r.wheel.name} {r.wheel.version}",
+            r.wheel.name,
+            r.wheel.version.partition("+")[0],
             r.action,
             console.size(r.wheel.size),
-            console.duration(r.seconds) if r.seconds else "",
             r.wheel.origin,
         )
         for r in run.results.values()
@@ -62,7 +63,7 @@ def as_text(project: Project, run: BuildOutcome) -> list[console.Printable]:
         _gpu_verdict(project, run),
         [hints.with_user_flags(line) for line in _next_step(project, run)],
     ]
-    table = console.table(("wheel", "action", "size", "time", "holds"), rows)
+    table = console.table(("wheel", "version", "action", "size", "holds"), rows)
     return [table, *("\n" + "\n".join(lines) for lines in paragraphs if lines)]
 
 
@@ -94,7 +95,7 @@ def _costs(run: BuildOutcome) -> list[str]:
         )
         lines += [f"Compilers: {len(used.compiles)} files, {cost}; {rate}."]
     for slow in used.slowest(SLOWEST_SHOWN):
-        name = slow.file.rpartition("/")[2]
+        name = console.shorten(slow.file.rpartition("/")[2], FILE_NAME_WIDTH)
         lines += [f"  {console.duration(slow.seconds):>11}  {console.size(slow.memory):>8}  {name}"]
     return lines
 

@@ -54,7 +54,8 @@ def as_text(forecast: Forecast) -> list[console.Printable]:
         reasons += [(name, in_few_words(wheel.why))] if wheel.why else []
     text: list[console.Printable] = [console.table(COLUMNS, rows)]
     if reasons:
-        text += ["", console.table(("why", ""), reasons)]
+        alike = len(reasons) == len(rows) > 1 and len({why for _, why in reasons}) == 1
+        text += ["", f"Why: {reasons[0][1]}." if alike else console.table(("why", ""), reasons)]
     return [*text, "", _cost(total)] if total.wheels else text
 
 
