@@ -37,8 +37,8 @@ VARIABLES = {
 
 
 def reference() -> str:
-    lines = [INTRODUCTION, "## Common flags", "", "| flag | meaning |", "|---|---|"]
-    lines += [f"| `--{flag}` | {text} |" for flag, text in COMMON_HELP.items()]
+    lines = [INTRODUCTION, "## Common flags", ""]
+    lines += [f"- `--{flag}`: {text}" for flag, text in COMMON_HELP.items()]
     lines += ["", "Every task takes `--json` and `--debug`.", "", "## Variables", ""]
     lines += ["| variable | meaning |", "|---|---|"]
     lines += [f"| `{names.replace(', ', '`, `')}` | {text} |" for names, text in VARIABLES.items()]
@@ -64,8 +64,7 @@ def _description(context: ParserContext) -> str:
 
 def _own_flags(context: ParserContext) -> Iterator[str]:
     if own := [arg for arg in context.args.values() if not _is_common(arg)]:
-        yield from ("| flag | meaning |", "|---|---|")
-        yield from (f"| `{spelling(arg)}` | {arg.help} |" for arg in own)
+        yield from (f"- `{spelling(arg)}`: {arg.help}" for arg in own)
         yield ""
 
 
