@@ -20,8 +20,8 @@ OTTER = ContainerState(
 def start(monkeypatch):
     def start(flags, running=(OTTER,), **changes):
         monkeypatch.setattr(clashes, "list_containers", lambda *_: running)
-        claim = clashes.Claim(("--port=21001", *flags.split()))
-        return clashes.refuse_clashes(claim, [spark(host=LOCALHOST, **changes)])
+        words = ("--port=21001", *flags.split())
+        return clashes.refuse_clashes(words, [spark(host=LOCALHOST, **changes)])
 
     return start
 

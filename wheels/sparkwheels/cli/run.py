@@ -47,7 +47,7 @@ def run(
     if print:
         return planned
     if server:
-        clashes.refuse_clashes(clashes.Claim(server.words), [plan.node for plan in plans])
+        clashes.refuse_clashes(server.words, [plan.node for plan in plans])
         console.say(views.who_can_reach(server, options.hosts[0]))
     output = sys.stderr if "--json" in sys.argv[: sys.argv.index("--")] else sys.stdout
     if hosts:

@@ -31,10 +31,8 @@ class Link:
         return str(self.interface.address.ip)
 
     def variables(self) -> dict[str, str]:
-        # NCCL takes a name as a prefix, unless "=" comes first.
         variables = {
-            "NCCL_SOCKET_IFNAME": f"={self.interface.name}",
-            "GLOO_SOCKET_IFNAME": self.interface.name,
+            **socket_variables(self.interface.name),
             "TP_SOCKET_IFNAME": self.interface.name,
             "UCX_NET_DEVICES": self.interface.name,
             "NCCL_IGNORE_CPU_AFFINITY": "1",
@@ -46,6 +44,12 @@ class Link:
         if self.ring_size > 3:  # NCCL's trees would join nodes that have no cable between them.
             variables["NCCL_ALGO"] = "Ring"
         return variables
+
+
+def socket_variables(interface: str) -> dict[str, str]:
+    """Return the variables that keep NCCL's and Gloo's sockets on one interface."""
+    # NCCL takes a name as a prefix, unless "=" comes first.
+    return {"NCCL_SOCKET_IFNAME": f"={interface}", "GLOO_SOCKET_IFNAME": interface}
 
 
 def find_links(nodes: Sequence[Node], names: Sequence[str] = (), control: str = "") -> list[Link]:

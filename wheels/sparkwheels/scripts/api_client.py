@@ -43,23 +43,24 @@ class ApiAnswer(NamedTuple):
     seconds: float
 
 
-def request(url: str, key: str, seconds: float, body: Any = None) -> ApiAnswer:
+def request(url: str, key: str, seconds: float, route: str = "", body: Any = None) -> ApiAnswer:
     """Send a GET, or a POST of `body`: as JSON, or as a form if it is bytes."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     if isinstance(body, bytes):
         headers["Content-Type"] = f"multipart/form-data; boundary={_BOUNDARY}"
     elif body is not None:
         headers["Content-Type"], body = "application/json", json.dumps(body).encode()
-    # A certificate is for the server's public name, and no proxy lies on the way.
+    # The request stays on this machine, so skip proxies. A certificate would not name loopback.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
     )
+    prepared = urllib.request.Request(url + route, body, headers)
     start = time.monotonic()
     try:
         try:
-            answer = opener.open(urllib.request.Request(url, body, headers), timeout=seconds)
+            answer = opener.open(prepared, timeout=seconds)
         except urllib.error.HTTPError as error:
             answer = error
         with answer:
@@ -75,7 +76,7 @@ def probe(url: str, key: str, seconds: float) -> dict[str, Any]:
     The status is 200 only if the model gave a usable result.
     """
     route, name = "/v1/models", ""
-    answer = request(url + route, key, seconds)
+    answer = request(url, key, seconds, route)
     if answer.status == 200:
         name = json.loads(answer.text)["data"][0]["id"]
         route, answer = _ask_each_route(url, key, seconds, name)
@@ -87,14 +88,14 @@ def warm_up(url: str, key: str, seconds: float) -> str | None:
 
     Returns what went wrong, if the server failed one.
     """
-    listing = request(f"{url}/v1/models", key, seconds)
+    listing = request(url, key, seconds, "/v1/models")
     if listing.status != 200:
         return listing.text[:300]
     model = json.loads(listing.text)["data"][0]
     longest = min(LONGEST_WARM_UP_PROMPT, (model.get("max_model_len") or 64) // 2)
     for body in _warm_up_bodies(longest):
         asked = {"model": model["id"], "max_tokens": 4, "ignore_eos": True, **body}
-        status, text, _ = request(url + COMPLETIONS, key, seconds, asked)
+        status, text, _ = request(url, key, seconds, COMPLETIONS, asked)
         # Any other 4xx only means that this server's flags rule out such a request.
         if status == NO_ANSWER or status >= 500 or (status == 400 and _NAN.search(text)):
             return text[:300]
@@ -105,10 +106,10 @@ def _ask_each_route(url: str, key: str, seconds: float, name: str) -> tuple[str,
     for route, question in QUESTIONS.items():
         body = {"model": name, **question}
         form = _silent_recording(name) if route == TRANSCRIPTIONS else None
-        answer = request(url + route, key, seconds, form or body)
+        answer = request(url, key, seconds, route, form or body)
         if answer.status == 400 and "logprobs" in body and not _NAN.search(answer.text):
             del body["logprobs"]  # Some flags rule them out.
-            answer = request(url + route, key, seconds, body)
+            answer = request(url, key, seconds, route, body)
         if answer.status == 200 and (fault := _fault_in(route, answer.text)):
             return route, ApiAnswer(400, fault, answer.seconds)
         if not _lacks_route(answer):

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import PurePosixPath
 
 from sparkwheels.util.errors import BadInput
@@ -10,6 +12,7 @@ from sparkwheels.util.errors import BadInput
 DEFAULT_PORT = 8000
 DEFAULT_MASTER_PORT = 29501
 SAFE_MEMORY_SHARE = 0.8
+IMAGE_JOBS = 4  # MAX_JOBS in our runtime images: how many compilers a server runs at once.
 
 TENSOR_SIZE = "--tensor-parallel-size"
 SIZES = (
@@ -87,7 +90,7 @@ def value_of(words: Sequence[str], name: str) -> str | None:
 
 
 def grouped(words: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Split words at each flag. Return its full name, less any `.field`, and its words."""
+    """Split words at each flag. Each group has the flag's full name, without any `.field`."""
     groups: list[tuple[str, list[str]]] = []
     for word in words:
         if not groups or re.match(r"--?[A-Za-z]", word):
@@ -97,7 +100,7 @@ def grouped(words: Sequence[str]) -> list[tuple[str, list[str]]]:
 
 
 def values_in(group: Sequence[str]) -> list[str]:
-    """Return the values among one flag's words, be they joined to it by `=` or not."""
+    """Return the values in one flag's group of words, including one that is joined by `=`."""
     _, equals, value = group[0].partition("=")
     return [value, *group[1:]] if equals else list(group[1:])
 
@@ -111,15 +114,25 @@ def whole_number(words: Sequence[str], name: str, default: int) -> int:
     return int(value)
 
 
-def without(words: Sequence[str], name: str) -> list[str]:
-    """Return the words without a flag that takes one value."""
+def port(words: Sequence[str]) -> int:
+    return whole_number(words, "--port", DEFAULT_PORT)
+
+
+def is_loopback(host: str) -> bool:
+    """Say whether a value of --host keeps the API to this machine."""
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+def without(words: Sequence[str], *names: str) -> list[str]:
+    """Return the words without these flags and their values."""
     kept = []
-    remaining = iter(words)
-    for word in remaining:
-        if flag_name(word) != name:
-            kept.append(word)
-        elif "=" not in word:
-            next(remaining, None)
+    for flag, group in grouped(words):
+        if flag not in names:
+            kept += group
+        elif flag != "--api-key":  # Only it takes several values. After others may come the model.
+            kept += group[1:] if "=" in group[0] else group[2:]
     return kept
 
 
@@ -133,7 +146,7 @@ def limit_memory(words: Sequence[str]) -> tuple[list[str], str | None]:
     By default vLLM takes all of the GPU's memory, which on a Spark is also all of the system's.
     A fixed size for the KV cache is not enough: vLLM then starts only if 92% of memory is free.
     """
-    # A flag of ours would override a --config file's. config_file.py sees to that case.
+    # Our flag would override a limit in a --config file, so config_file.py handles that case.
     if has_flag(words, MEMORY_SHARE, MEMORY_GIB, CONFIG_FILE):
         return list(words), None
     danger = "without a limit vLLM takes all memory, which can freeze a Spark"

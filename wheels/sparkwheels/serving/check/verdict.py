@@ -7,9 +7,9 @@ from sparkwheels.recipes.flashinfer.costs import module_cost
 from sparkwheels.serving.check import advice
 from sparkwheels.serving.check.dry_run.answer import STAGES, Answer, Memory, Remark, Stage
 from sparkwheels.serving.check.question import Question
+from sparkwheels.serving.vllm_flags import IMAGE_JOBS
 from sparkwheels.util.errors import Failure, raise_all
 
-COMPILERS = 4  # The image's MAX_JOBS.
 QUESTIONS: dict[Stage, str] = {
     "flags": "the flags",
     "model": "the model's settings",
@@ -130,7 +130,7 @@ def _unanswered(answer: Answer, log: str) -> list[Problem]:
 
 def _compile_jobs(question: Question) -> int:
     given = question.env.get("MAX_JOBS", "")
-    return max(int(given), 1) if given.isdecimal() else COMPILERS
+    return max(int(given), 1) if given.isdecimal() else IMAGE_JOBS
 
 
 def _with_compilers(memory: Memory, missing: dict[str, int], jobs: int) -> Memory:

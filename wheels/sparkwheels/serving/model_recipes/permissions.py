@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.model_recipes.recipe_command import as_flag
 
-LOOPBACK = r"localhost|127(\.\d+){3}|::1"
 _OPENS_PORTS = "only you can open a port"
 _REDIRECTS_HUB = "a server gets its models from sparkwheels, and runs offline"
 # What only the user may set, with the reason.
@@ -57,7 +56,7 @@ def drop_reserved_flags(
     for name, group in vllm_flags.grouped(words):
         values = vllm_flags.values_in(group)
         is_users = bool(values) and all(value in overrides.values() for value in values)
-        is_loopback = name == "--host" and re.fullmatch(LOOPBACK, " ".join(values))
+        is_loopback = name == "--host" and vllm_flags.is_loopback(" ".join(values))
         setting = name.removeprefix("--").replace("-", "_")
         reason = reserved.get(name)
         if name in CONNECTOR_FLAGS and re.search(NETWORK_CONNECTOR, " ".join(group)):

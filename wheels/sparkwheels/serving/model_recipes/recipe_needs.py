@@ -83,11 +83,9 @@ def _profile_for(workspace: Workspace, name: str, recipe: ModelRecipe) -> str | 
 def without_ray(recipe: ModelRecipe, words: list[str], notes: list[str]) -> list[str]:
     """Remove the recipe's choice of Ray, as the community's launcher does by default."""
     flags = [flag for flag in vllm_flags.BACKENDS if vllm_flags.value_of(words, flag) == "ray"]
-    for flag in flags:
-        words = vllm_flags.without(words, flag)
     if flags or recipe.runtime == "vllm-ray":
         notes.append("the recipe's choice of Ray is left out: vLLM does not need it")
-    return words
+    return vllm_flags.without(words, *flags)
 
 
 def with_stock_memory_limit(words: list[str], mods: Sequence[Mod], notes: list[str]) -> list[str]:

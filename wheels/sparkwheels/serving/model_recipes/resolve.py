@@ -123,7 +123,7 @@ def resolve_model(
                 "Read the recipe. If you trust it and its model, add --trust.",
             )
         count, words = recipe_needs.count_nodes(recipe, words, nodes, user_sets_size, notes)
-        vllm_flags.whole_number(words, "--port", vllm_flags.DEFAULT_PORT)
+        vllm_flags.port(words)  # Refuses a bad one here, where the error names the recipe.
         all_mods = [find_mods.recipe_mod(workspace, name, origin) for name in mod_names]
     all_mods += [find_mods.users_mod(workspace, name) for name in mods if name in kept_mods]
     if skip_mods:

@@ -1,7 +1,6 @@
 """Refuse a server beforehand if its port or memory is taken on one of its nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sparkwheels.core.device import GB10
 from sparkwheels.deploy.containers.detached import ContainerState, list_containers
@@ -12,43 +11,28 @@ from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure, raise_all
 
-# A server that is still loading holds neither its ports nor its memory yet, so labels say both.
+# A server that is still loading holds neither its ports nor its memory yet, so labels claim them.
 PORTS_LABEL = "sparkwheels.ports"
 MEMORY_LABEL = "sparkwheels.memory"
 MAX_COMBINED_SHARE = 0.92  # The rest is for the system.
 PORTS_TRIED = 200
 
 
-@dataclass(frozen=True)
-class Claim:
-    """What a new server will take."""
-
-    flags: tuple[str, ...]
-
-    @property
-    def port(self) -> int:
-        return vllm_flags.whole_number(self.flags, "--port", vllm_flags.DEFAULT_PORT)
-
-    def memory_on(self, node: Node) -> int:
-        """Return the bytes that its flags let it take."""
-        gibibytes = vllm_flags.value_of(self.flags, vllm_flags.MEMORY_GIB)
-        share = vllm_flags.value_of(self.flags, vllm_flags.MEMORY_SHARE)
-        try:
-            if gibibytes:
-                return int(float(gibibytes) * (1 << 30))
-            return int(float(share or "") * node.memory.total)
-        except (ValueError, OverflowError):
-            hint = f"Write it like {vllm_flags.MEMORY_SHARE} 0.7."
-            raise BadInput(f"the memory limit {gibibytes or share!r} is no number", hint) from None
-
-    def labels(self, node: Node, *, is_head: bool) -> dict[str, str]:
-        """Return the labels that tell later servers of this claim. Only the head opens the port."""
-        ports = str(self.port) if is_head else ""
-        return {PORTS_LABEL: ports, MEMORY_LABEL: str(self.memory_on(node))}
+def claimed_memory(words: Sequence[str], node: Node) -> int:
+    """Return the bytes that a `vllm serve` command may take on a node."""
+    gibibytes = vllm_flags.value_of(words, vllm_flags.MEMORY_GIB)
+    share = vllm_flags.value_of(words, vllm_flags.MEMORY_SHARE)
+    try:
+        if gibibytes:
+            return int(float(gibibytes) * (1 << 30))
+        return int(float(share or "") * node.memory.total)
+    except (ValueError, OverflowError):
+        hint = f"Write it like {vllm_flags.MEMORY_SHARE} 0.7."
+        raise BadInput(f"the memory limit {gibibytes or share!r} is no number", hint) from None
 
 
 def running_servers(node: Node) -> dict[str, ContainerState]:
-    """Return the node's servers by name: those of `image.run` and of other users too."""
+    """Return the node's servers by name, including those of `image.run` and of other users."""
     states = list_containers(node.host, node.working_engine().program, MEMORY_LABEL)
     names = [state.labels.get(SERVER_LABEL, state.name) for state in states]
     return {
@@ -58,12 +42,11 @@ def running_servers(node: Node) -> dict[str, ContainerState]:
     }
 
 
-def refuse_clashes(claim: Claim, nodes: Sequence[Node]) -> None:
-    """Raise every clash at once. The first node is the head."""
-    clashes = []
-    for node, servers in zip(nodes, remote.do_each(running_servers, nodes), strict=True):
-        port_clash = _port_clash(claim.port, node, servers) if node is nodes[0] else None
-        clashes += [port_clash, _memory_clash(claim, node, servers)]
+def refuse_clashes(words: Sequence[str], nodes: Sequence[Node]) -> None:
+    """Raise every clash of a `vllm serve` command at once. The first node is the head."""
+    servers = remote.do_each(running_servers, nodes)
+    clashes = [_port_clash(vllm_flags.port(words), nodes[0], servers[0])]
+    clashes += [_memory_clash(words, *pair) for pair in zip(nodes, servers, strict=True)]
     raise_all([clash for clash in clashes if clash])
 
 
@@ -101,12 +84,14 @@ def _port_clash(port: int, head: Node, servers: dict[str, ContainerState]) -> Fa
     return Failure(message, f"Choose another, as with: -- --port {port + 1}")
 
 
-def _memory_clash(claim: Claim, node: Node, servers: dict[str, ContainerState]) -> Failure | None:
+def _memory_clash(
+    words: Sequence[str], node: Node, servers: dict[str, ContainerState]
+) -> Failure | None:
     memory, size = node.memory, console.size
     limits = [_left_by(servers, node)] if servers else []
     if any(GB10.has_capability(gpu.capability) for gpu in node.gpus):
-        limits.append(memory.available)
-    wanted = claim.memory_on(node)
+        limits.append(memory.available)  # Its GPU shares the system's memory.
+    wanted = claimed_memory(words, node)
     if not limits or wanted <= min(limits):
         return None
 
@@ -118,6 +103,6 @@ def _memory_clash(claim: Claim, node: Node, servers: dict[str, ContainerState]) 
         message += ": " + ", ".join(f"{name} has {size(count)}" for name, count in held.items())
     share = int(100 * room / memory.total) / 100
     hint = "Stop something else there"
-    if share and not vllm_flags.has_flag(claim.flags, vllm_flags.MEMORY_GIB):
+    if share and not vllm_flags.has_flag(words, vllm_flags.MEMORY_GIB):
         return Failure(message, f"{hint}, or ask for less: -- {vllm_flags.MEMORY_SHARE} {share}")
     return Failure(message, f"{hint}.")

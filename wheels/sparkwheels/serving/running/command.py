@@ -1,4 +1,4 @@
-"""Settle who can reach a `vllm serve` command: on which address it listens, and behind which key.
+"""Decide who can reach a `vllm serve` command: on which address it listens, and behind which key.
 
 It listens on loopback unless the user opens it. An open server always has a key, unless the user
 declines one. Keys travel in variables, since anyone on a node can read a command line.
@@ -6,9 +6,7 @@ declines one. Keys travel in variables, since anyone on a node can read a comman
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers.launch import LaunchOptions
@@ -16,6 +14,7 @@ from sparkwheels.scripts.key_guard import KEY_VARIABLE, KEYS_VARIABLE
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.config_file import with_config_settings
 from sparkwheels.serving.running.keys import key_for
+from sparkwheels.serving.vllm_flags import is_loopback
 from sparkwheels.util.errors import BadInput
 
 LOOPBACK, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
@@ -31,21 +30,15 @@ class ServerCommand:
     secrets: Mapping[str, str]
     host: str
     keys: tuple[str, ...]  # Any one of them admits a client. With none, everyone is admitted.
-    has_made_key: bool
+    has_made_key: bool  # We generated the key, so `models.key` shows it.
 
     @property
     def port(self) -> int:
-        return vllm_flags.whole_number(self.words, "--port", vllm_flags.DEFAULT_PORT)
+        return vllm_flags.port(self.words)
 
     @property
     def is_exposed(self) -> bool:
         return not is_loopback(self.host)
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host.lower() == "localhost"
 
 
 def secure_command(
@@ -74,7 +67,7 @@ def secure_command(
     secrets = {}
     if token := _last_values(words, "--hf-token"):
         secrets["HF_TOKEN"] = token[0]
-    words = [*_without(words, "--host", "--api-key", "--hf-token"), "--host", host]
+    words = [*vllm_flags.without(words, "--host", "--api-key", "--hf-token"), "--host", host]
     if keys:
         _require_guardable(words, variables, keys)
         env[RUST_VARIABLE] = "0"
@@ -82,7 +75,7 @@ def secure_command(
         several = {KEY_VARIABLE: "", KEYS_VARIABLE: "\n".join(keys)}
         secrets |= several if len(keys) > 1 else {KEY_VARIABLE: keys[0]}
         if vllm_flags.has_flag(words, vllm_flags.CONFIG_FILE):
-            words += ["--api-key", ""]  # A key in the file would take the place of these.
+            words += ["--api-key", ""]  # Otherwise a key in the file would override ours.
         words += ["--middleware", f"{GUARD_MODULE}.KeyGuard"]
     return ServerCommand(name, tuple(words), env, secrets, host, tuple(keys), has_made_key)
 
@@ -107,21 +100,10 @@ def _last_values(words: Sequence[str], name: str) -> list[str]:
     return vllm_flags.values_in(groups[-1]) if groups else []
 
 
-def _without(words: Sequence[str], *names: str) -> list[str]:
-    """Remove these flags. Only --api-key takes several values: other words may be the model."""
-    kept = []
-    for flag, group in vllm_flags.grouped(words):
-        if flag not in names:
-            kept += group
-        elif flag != "--api-key":
-            kept += vllm_flags.without(group, flag)
-    return kept
-
-
 def _require_guardable(
     words: Sequence[str], variables: Mapping[str, str], keys: Sequence[str]
 ) -> None:
-    """Refuse a key that no client could send, and the servers that our middleware is not in."""
+    """Refuse a key that no client could send, and front ends that bypass our middleware."""
     if not all(key.isascii() and key.isprintable() for key in keys):
         raise BadInput("the API key does not fit in an HTTP header", "Use printable ASCII only.")
     unguarded = [flag for flag in ("--grpc", "--grpc-port") if vllm_flags.has_flag(words, flag)]

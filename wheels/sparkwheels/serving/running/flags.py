@@ -11,7 +11,7 @@ Words = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ServeFlags:
-    """Each field is a flag. One with no help text here shares it with other tasks."""
+    """Each field is a flag. One without a help text here uses the text that other tasks share."""
 
     hosts: Annotated[
         str, "Like a,b, or all in hosts.toml or .env, head first (default: this machine alone)."

@@ -26,7 +26,7 @@ def require_idle_gpus(nodes: Sequence[Node]) -> None:
 
 
 def _gpu_users(node: Node) -> list[str]:
-    # These come first, since a server that is still starting holds nothing on the GPU yet.
+    # Look for our servers first: one that is still starting holds nothing on the GPU yet.
     if servers := running_servers(node):
         return [f"the server {name}" for name in servers]
     query = "--query-compute-apps=pid,used_memory,process_name"

@@ -1,4 +1,4 @@
-"""Make API keys, and show them. A server's name keeps its key, so clients outlast a restart."""
+"""Make and find API keys. Each is stored under its server's name, so it survives a restart."""
 
 import secrets
 from pathlib import Path

@@ -4,7 +4,6 @@ vLLM would compile them beside the weights, on every node, and log nothing while
 """
 
 import os
-import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from sparkwheels.deploy.containers.launch import (
 )
 from sparkwheels.deploy.containers.run import run_together
 from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.engines.sandbox import NINJA_PROGRESS, NOTICE
 from sparkwheels.recipes.flashinfer.costs import FILE_COSTS
 from sparkwheels.recipes.flashinfer.jit_cache import LISTING
 from sparkwheels.scripts.compiler_launcher import DEFAULT_MEMORY
@@ -28,7 +28,6 @@ from sparkwheels.util.script_call import ScriptCall
 
 BUILD_MODULES = Path(__file__).with_name("build_modules.py")
 LAST_LINES = 12
-_NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
 
 
 def build_call(names: Sequence[str], budget: int) -> ScriptCall:
@@ -56,10 +55,10 @@ def compile_modules(
     with console.progress(label) as report:
 
         def on_line(_: ContainerPlan, line: str) -> None:
-            if step := _NINJA_STEP.match(line):
+            if step := NINJA_PROGRESS.match(line):
                 report(int(step[1]), int(step[2]))
-            elif line.startswith("sparkwheels: "):
-                console.say(line.removeprefix("sparkwheels: "))
+            elif line.startswith(NOTICE):
+                console.say(line.removeprefix(NOTICE))
             else:
                 last_lines.append(line[:200])
 

@@ -10,7 +10,7 @@ from sparkwheels.deploy.hosts import remote
 from sparkwheels.explain import explain_nodes
 from sparkwheels.scripts import SCRIPTS
 from sparkwheels.scripts.api_client import COMPLETIONS
-from sparkwheels.serving.running import servers, status, stop
+from sparkwheels.serving.running import status, stop
 from sparkwheels.serving.running.servers import Server
 from sparkwheels.serving.running.status import ProbeResult
 from sparkwheels.serving.running.timing import Stopwatch
@@ -118,19 +118,16 @@ def _first_answer(server: Server, key: str, progress: _Progress, must_answer: bo
 
 def _warm_up(server: Server, key: str, progress: _Progress) -> None:
     console.say("It answers. Warming it up, so that no client waits for a kernel.")
-    head, url = server.containers[0].host, server.url_on_head
     seconds = max(progress.stall_seconds, ANSWER_SECONDS)
     while True:
         try:
-            fault = remote.call(
-                head, servers.API_CLIENT, "warm_up", None, url=url, key=key, seconds=seconds
-            )
+            fault = server.call_api("warm_up", key, seconds)
         except Failure as failure:  # Our connection broke, which says nothing against the server.
             console.warn(f"the warm-up was cut short: {failure.message}")
             return
         if not fault:
             return
-        if not progress.is_compiling():  # Otherwise, the request only waited too long for it.
+        if not progress.is_compiling():  # A request that timed out during a compile is repeated.
             raise Failure(f"failed an ordinary request: {fault}", _NO_PROBE)
 
 

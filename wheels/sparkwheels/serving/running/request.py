@@ -27,6 +27,7 @@ class ServeRequest:
     flags: ServeFlags
 
     def command(self, home: Home) -> ServerCommand:
+        """Return the `vllm serve` command, with its name, address and key."""
         spec, flags = self.spec, self.flags
         name = server_name(flags.name or spec.name)
         if name == ALL:

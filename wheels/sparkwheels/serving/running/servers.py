@@ -9,7 +9,7 @@ import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -51,6 +51,11 @@ class Server(Frozen):
     def owns(self, container: Container, state: ContainerState) -> bool:
         return (state.name, state.labels.get(START_LABEL, "")) == (container.name, self.start_id)
 
+    def call_api(self, function: str, key: str, seconds: float, **arguments: object) -> Any:
+        """Call a function of api_client.py on the head. `seconds` limits each of its requests."""
+        arguments |= {"url": self.url_on_head, "key": key, "seconds": seconds}
+        return remote.call(self.containers[0].host, API_CLIENT, function, None, **arguments)
+
 
 def server_name(text: str) -> str:
     """Return a name that is safe for a file and a container."""
@@ -91,11 +96,15 @@ def forget_server(home: Home, name: str) -> None:
 def list_servers(home: Home) -> list[Server]:
     """Return the servers whose records can be read or restored. See also `damaged_records`."""
     records = _read_records(home)
-    markers = _read_markers(home)
-    if lost := {(host, program) for name, program, host in markers if not records.get(name)}:
+    lost = {(host, program) for name, program, host in _read_markers(home) if not records.get(name)}
+    if lost:
         restore_records(home, [(Host.parse(host), program) for host, program in lost])
         records = _read_records(home)
     return [server for server in records.values() if server]
+
+
+def server_called(home: Home, name: str) -> Server | None:
+    return next((server for server in list_servers(home) if server.name == name), None)
 
 
 def damaged_records(home: Home) -> list[str]:
@@ -106,7 +115,7 @@ def damaged_records(home: Home) -> list[str]:
 
 
 def restore_records(home: Home, engines: Iterable[tuple[Host, str]]) -> None:
-    """Write a record for each of this home's containers on these engines that has none."""
+    """Restore lost records from the labels of this home's containers on these engines."""
     label = f"{HOME_LABEL}={home_id(home)}"
     listings = remote.try_each(lambda engine: list_containers(*engine, label), list(engines))
     states = [state for found in listings if not isinstance(found, Failure) for state in found]
@@ -144,6 +153,7 @@ def find_server(home: Home, wanted: str) -> Server:
 
 
 def damaged(home: Home, name: str) -> Failure:
+    """Return the error for a record that cannot be read."""
     return Failure(
         f"{record_path(home, name)} is lost, damaged, or from a newer sparkwheels",
         f"If a container sparkwheels-{name}-* still runs on some node, remove it there.\n"
@@ -160,21 +170,6 @@ def api_key(server: Server) -> str:
                 keys = state.env.get(KEYS_VARIABLE) or state.env.get(KEY_VARIABLE, "")
                 return keys.partition("\n")[0]
     return ""
-
-
-def time_head(
-    server: Server, route: str, seconds: float, body: object = None, api_key: str | None = None
-) -> tuple[int, str, float]:
-    """Send a request from the head itself. Return the status (0 for none), text and seconds."""
-    arguments = {"url": server.url_on_head + route, "key": api_key, "body": body}
-    try:
-        head = server.containers[0].host
-        status, text, taken = remote.call(
-            head, API_CLIENT, "request", None, seconds=seconds, **arguments
-        )
-    except Failure as failure:
-        return 0, failure.message, 0
-    return status, text, taken
 
 
 def _markers(home: Home) -> Path:

@@ -8,11 +8,11 @@ import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 
-from sparkwheels.serving.running import servers
+from sparkwheels.serving.running.servers import Server
 from sparkwheels.util.errors import Failure
 
 METHOD = 2  # Raise it when a change here makes earlier figures incomparable.
@@ -28,7 +28,7 @@ ORDINARY_TOKEN_IDS = range(300, 1000)  # In any real vocabulary, and past its sp
 
 
 class NoText(Failure):
-    """The model generates no text, as an embedding model does not."""
+    """The model generates no text: it is an embedding model, for example."""
 
 
 class RequestRefused(Failure):
@@ -48,8 +48,9 @@ class CompletionsApi:
     send: Callable[[str, object], tuple[int, str, float]]
 
     @classmethod
-    def of(cls, server: servers.Server, key: str) -> Self:
-        return cls(lambda route, body: servers.time_head(server, route, ANSWER_SECONDS, body, key))
+    def of(cls, server: Server, key: str) -> Self:
+        request = partial(server.call_api, "request", key, ANSWER_SECONDS)
+        return cls(lambda route, body: request(route=route, body=body))
 
     @cached_property
     def model(self) -> dict[str, Any]:

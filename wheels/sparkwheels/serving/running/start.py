@@ -35,7 +35,7 @@ Volumes = Mapping[str, Sequence[str]]  # Each host's mounts, by its name.
 def refuse_to_start(home: Home, command: ServerCommand, nodes: Sequence[Node]) -> None:
     """Refuse a name that is or may be in use on any host, and a port or memory that is taken."""
     servers.restore_records(home, [(node.host, node.working_engine().program) for node in nodes])
-    if earlier := _earlier_server(home, command.name):
+    if earlier := servers.server_called(home, command.name):
         states = status.node_statuses(earlier)
         stop_it = f"`sparkwheels models.stop {earlier.name}`"
         if any(node.state == "running" for node in states):
@@ -46,7 +46,7 @@ def refuse_to_start(home: Home, command: ServerCommand, nodes: Sequence[Node]) -
             raise Failure(f"a server called {earlier.name} may still run: {silent[0]}", hint)
     if command.name in servers.damaged_records(home):
         raise servers.damaged(home, command.name)
-    clashes.refuse_clashes(clashes.Claim(command.words), nodes)
+    clashes.refuse_clashes(command.words, nodes)
 
 
 def start_server(
@@ -58,7 +58,7 @@ def start_server(
 ) -> Server:
     with home.exclusive("servers", "starting or stopping a server"):
         refuse_to_start(home, command, [placement.node for placement in placements])
-        if earlier := _earlier_server(home, command.name):
+        if earlier := servers.server_called(home, command.name):
             raise_all(stop.remove_containers(earlier))
             servers.forget_server(home, earlier.name)
         server = _describe(request, command, placements)
@@ -71,10 +71,6 @@ def start_server(
                 servers.forget_server(home, server.name)
             raise
     return server
-
-
-def _earlier_server(home: Home, name: str) -> Server | None:
-    return next((server for server in servers.list_servers(home) if server.name == name), None)
 
 
 def _plan_containers(

@@ -22,6 +22,8 @@ SIGNALS = {137: " (killed)", 139: " (a segmentation fault)", 143: " (told to sto
 
 @dataclass(frozen=True)
 class NodeStatus:
+    """One node's container. It has "followed" if it stopped only because another node did."""
+
     host: str
     state: Literal["running", "ended", "followed", "removed", "unreachable"]
     detail: str = ""
@@ -50,15 +52,11 @@ class ProbeResult(Frozen):
 
 def probe(server: Server, key: str | None, seconds: float) -> ProbeResult:
     """Ask the model to do its job once. With None for the key, the server's own is looked up."""
-    head, url = server.containers[0].host, server.url_on_head
     try:
         key = servers.api_key(server) if key is None else key
-        found = remote.call(
-            head, servers.API_CLIENT, "probe", None, url=url, key=key, seconds=seconds
-        )
+        return ProbeResult(**server.call_api("probe", key, seconds))
     except Failure as failure:
         return ProbeResult(status=NO_ANSWER, text=failure.message)
-    return ProbeResult(**found)
 
 
 def node_statuses(server: Server) -> list[NodeStatus]:

@@ -44,7 +44,7 @@ class Trial:
         nodes = require_idle(self._options)
         [port] = clashes.free_ports(nodes[0], FIRST_PORT, 1, avoid=0)
         key = secrets.token_hex(8)
-        # Of two like flags, vLLM takes the later.
+        # These override the recipe's, because vLLM takes the last value of a repeated flag.
         private = ("--host", "127.0.0.1", "--port", str(port), "--api-key", key)
         spec = replace(self._spec, flags=(*self._spec.flags, *private))
         flags = ServeFlags(name=SERVER_NAME, tag=image, check=False)
@@ -59,8 +59,8 @@ class Trial:
             failure.hint = failure.hint or f"`sparkwheels models.logs {SERVER_NAME}` has its log."
             raise
         finally:
-            for server in _trial_servers(self._home):
-                stop_containers(server)
+            if started := servers.server_called(self._home, SERVER_NAME):
+                stop_containers(started)
         return Measurement(Speed(**rates._asdict(), conditions=self._conditions(nodes)), answers)
 
     def _conditions(self, nodes: Sequence[Node]) -> str:
@@ -80,9 +80,5 @@ def require_idle(options: LaunchOptions) -> list[Node]:
 
 def discard_server(home: Home) -> None:
     """Remove the last trial's server with its log, even if a killed run left it running."""
-    for server in _trial_servers(home):
-        stop_servers(home, server.name)
-
-
-def _trial_servers(home: Home) -> list[servers.Server]:
-    return [server for server in servers.list_servers(home) if server.name == SERVER_NAME]
+    if servers.server_called(home, SERVER_NAME):
+        stop_servers(home, SERVER_NAME)
