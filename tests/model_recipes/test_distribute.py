@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from deploy.described import GB, spark
 from serving.hub import COMMIT, MODEL, WEIGHTS
 from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.profile.workspace import Workspace
-from sparkwheels.serving.downloads.distribute import distribute
+from sparkwheels.serving.downloads.distribute import distribute, mounts_on
 from sparkwheels.serving.model_recipes.resolve import resolve_model
 from sparkwheels.util.errors import BadInput
 
@@ -38,15 +39,16 @@ def bring(home, nodes, tmp_path):
     def bring(recipe, count=1):
         (tmp_path / "r.yaml").write_text(recipe)
         spec = resolve_model(Workspace(None, home), str(tmp_path / "r.yaml"))
-        return distribute(home, spec, nodes[:count])
+        models = distribute(home, spec, nodes[:count])
+        mounts = {node.host.name: mounts_on(node.host, spec, models) for node in nodes[:count]}
+        return SimpleNamespace(models=models, mounts=mounts)
 
     return bring
 
 
 def read(results, host, path):
     """Read a file as a container with these volumes would, following links inside it."""
-    volumes = [volume.split(":") for result in results for volume in result.volumes[host]]
-    for source, inside, mode in sorted(volumes, key=lambda volume: -len(volume[1])):
+    for source, inside, mode in sorted(results.mounts[host], key=lambda mount: -len(mount.target)):
         if Path(path).is_relative_to(inside):
             assert mode == "ro"
             found = source / Path(path).relative_to(inside)
@@ -64,7 +66,12 @@ def test_every_named_repository_comes_and_no_other_is_mounted(hub, bring):
     bring("model: acme/other")
     flags = "--trust-remote-code -sc.model acme/draft --tokenizer acme/words"
     results = bring(f"command: vllm serve {MODEL} {flags}")
-    assert [result.model for result in results] == [MODEL, "acme/code", "acme/draft", "acme/words"]
+    assert [result.model for result in results.models] == [
+        MODEL,
+        "acme/code",
+        "acme/draft",
+        "acme/words",
+    ]
 
     def weights(name):
         path = f"{CACHE}/models--acme--{name}/snapshots/{COMMIT}/model.safetensors"
@@ -100,7 +107,7 @@ def test_all_nodes_serve_this_machines_edit_and_keep_their_own(hub, bring, tmp_p
     for name, path in configs.items():
         path.write_text(f'"{name}"')
     results = bring(f"model: {MODEL}", 2)
-    assert results[0].state == "complete, with your edits of config.json"
+    assert results.models[0].state == "complete, with your edits of config.json"
     for host in ("localhost", "spark2"):
         assert read(results, host, f"{OTTER}/snapshots/{COMMIT}/config.json") == b'"head"'
     assert [path.read_text() for path in configs.values()] == [f'"{name}"' for name in configs]

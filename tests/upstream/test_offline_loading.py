@@ -9,7 +9,7 @@ from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.downloads.distribute import distribute
+from sparkwheels.serving.downloads.distribute import distribute, mounts_on
 from sparkwheels.serving.model_recipes.resolve import resolve_model
 
 LOADER = Path(__file__).with_name("load_offline.py")
@@ -71,8 +71,7 @@ def test_vllm_loads_the_verified_revision_offline(sandbox, hub, home, tmp_path, 
     distribute(home, spec, nodes)  # A later download moves the cache's own `main`.
 
     mounts = {LOADER.name: LOADER}
-    for volume in [volume for model in verified for volume in model.volumes["localhost"]]:
-        source, inside, _ = volume.split(":")
+    for source, inside, _ in mounts_on(LOCALHOST, spec, verified):
         mounts[inside.removeprefix("/root/.cache/")] = Path(source)
     offline = sandbox.adding(
         {"HF_HOME": sandbox.path("huggingface"), "HF_HUB_OFFLINE": "1"}, mounts

@@ -80,7 +80,7 @@ def parse_options(
     for name, value in host_list.env.items():
         if name not in variables and name not in secrets:
             (secrets if is_secret(name, value) else variables)[name] = value
-    mounts = tuple(parse_volume(volume, hosts) for volume in volumes)
+    mounts = tuple(_parse_volume(volume, hosts) for volume in volumes)
     interfaces = tuple(interface.replace(",", " ").split())
     control = "" if interfaces else host_list.control_interface
     port = host_list.master_port
@@ -181,7 +181,7 @@ def _parse_variables(given: Sequence[str]) -> tuple[dict[str, str], dict[str, st
     return explicit, by_name
 
 
-def parse_volume(text: str, hosts: Sequence[Host]) -> Mount:
+def _parse_volume(text: str, hosts: Sequence[Host]) -> Mount:
     source, _, rest = text.partition(":")
     inside, _, mode = rest.partition(":")
     if source.startswith((".", "~")) and all(host.is_local for host in hosts):

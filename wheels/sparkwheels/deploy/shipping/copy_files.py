@@ -6,6 +6,7 @@ from pathlib import Path
 from sparkwheels.deploy.hosts import fast_link, pipes, remote
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.shipping import file_store
+from sparkwheels.engines.commands import Mount
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, about
 from sparkwheels.util.script_call import ScriptCall
@@ -23,12 +24,18 @@ class FileSet:
     links: dict[str, str] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # Small files, written last.
 
-    @property
-    def size(self) -> int:
-        return sum(size for size, _ in self.files.values())
-
     def bytes_left(self, missing: dict[str, int]) -> int:
+        """Count the bytes still to come. `missing` has those of each file that have arrived."""
         return sum(self.files[name][0] - arrived for name, arrived in missing.items())
+
+
+@dataclass(frozen=True)
+class NodeCopy:
+    """One node's copy of a repository or folder."""
+
+    mounts: list[Mount]  # What a container needs to read it.
+    paths: list[str]  # Of its files, on the node.
+    sent: int  # The bytes that the node lacked.
 
 
 def missing_on(node: Node, files: FileSet, root: str, record: str) -> dict[str, int]:

@@ -1,8 +1,8 @@
 """Keep the files that a user has edited in a Hugging Face cache, before a download repairs it.
 
 A snapshot's files are links to blobs that are named by their hash. An editor either writes through
-the link, or puts a plain file in its place. Here the first becomes the second, which downloads
-leave alone.
+the link, or puts a plain file in its place. An edit of the first kind is turned into a plain
+file too, because a download leaves plain files alone.
 
 It also runs on other hosts, so it needs nothing but the standard library.
 """
@@ -23,7 +23,7 @@ DAMAGED = ".damaged"  # The suffix under which a replaced file stays, in case it
 
 
 def protect(root: str, links: dict[str, str]) -> list[str]:
-    """Return the names among `links` at which a file lies that must not be replaced."""
+    """Turn edited links into plain files. Return the names in `links` that must not be replaced."""
     kept = []
     for name, target in links.items():
         path, blob = Path(root, name), Path(root, "blobs", Path(target).name)
@@ -47,17 +47,9 @@ def set_aside(path: Path) -> None:
     path.replace(path.with_name(path.name + DAMAGED))
 
 
-def linked_blobs(root: str, blobs: list[str]) -> dict[str, tuple[str, str]]:
-    """Find the blobs that are links, as into huggingface_hub's store that all models share.
-
-    Return each one's link text and real path.
-    """
-    paths = {blob: Path(root, blob) for blob in blobs}
-    return {
-        blob: (os.readlink(path), os.path.realpath(path))
-        for blob, path in paths.items()
-        if path.is_symlink()
-    }
+def linked_blobs(paths: list[str]) -> dict[str, str]:
+    """Return the text and real path of each blob that is a link, such as into a shared store."""
+    return {os.readlink(path): os.path.realpath(path) for path in paths if os.path.islink(path)}
 
 
 def _detach(blob: Path, path: Path) -> None:
@@ -89,14 +81,14 @@ def _is_small(name: Path, content: Path) -> bool:
 
 
 def _has_hash(path: Path, digest: str) -> bool:
-    """The Hub names a file by its sha256, or by git's id for it."""
+    """Say whether a file has this hash, which may be a sha256 or a git blob's id."""
     data = path.read_bytes()
     as_git_blob = hashlib.sha1(b"blob %d\0" % len(data) + data)
     return digest in (hashlib.sha256(data).hexdigest(), as_git_blob.hexdigest())
 
 
 def _is_damaged(path: Path, name: str = "") -> bool:
-    """Say whether no one could have meant a file to be as it is."""
+    """Say whether a file is plainly broken: empty, invalid JSON, or text with NUL bytes."""
     data, name = path.read_bytes(), name or path.name
     if name.endswith(".json"):
         try:

@@ -1,14 +1,16 @@
 """Bring all that a server reads to every node: download it once, and copy it to the others."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from sparkwheels.core.home import Home
+from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.hosts.remote import do_each
+from sparkwheels.deploy.shipping.copy_files import NodeCopy
+from sparkwheels.engines.commands import Mount
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.downloads import folders, hub_mounts, references
@@ -16,7 +18,6 @@ from sparkwheels.serving.downloads.download import CachedModel, download_model
 from sparkwheels.serving.downloads.listing import Wanted
 from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
-from sparkwheels.serving.model_recipes.volumes import Volume
 from sparkwheels.util.errors import BadInput
 
 
@@ -27,12 +28,15 @@ class Distributed:
     model: str
     state: str  # What is known of it, to follow "MODEL is".
     size: int
-    sent: dict[str, int]  # Bytes, for each host but this one.
-    volumes: dict[str, list[str]]  # By host: what a container must mount.
-    weights: dict[str, list[str]]  # By host: the paths of its files there.
+    copies: dict[Host, NodeCopy] = field(default_factory=dict)
     downloaded: int = 0
     commit: str | None = None
     edited: list[str] = field(default_factory=list)  # The files that the user has changed.
+
+    @property
+    def sent(self) -> dict[str, int]:
+        """The bytes that each other host was sent."""
+        return {host.name: copy.sent for host, copy in self.copies.items() if not host.is_local}
 
 
 def require_inputs(spec: ModelSpec) -> None:
@@ -47,10 +51,7 @@ def require_inputs(spec: ModelSpec) -> None:
 
 
 def distribute(home: Home, spec: ModelSpec, nodes: Sequence[Node]) -> list[Distributed]:
-    """Bring the model to the nodes, with every other repository and folder that it needs.
-
-    The first result is the model's. Together, their volumes are all that a server must mount.
-    """
+    """Bring the nodes the model, and then every other repository and folder that it needs."""
     _require_folders(spec)
     cache = inspect_host.models()
     results = {
@@ -61,14 +62,28 @@ def distribute(home: Home, spec: ModelSpec, nodes: Sequence[Node]) -> list[Distr
         if source.directory and source.name not in results:
             results[source.name] = _share_source(home, source, nodes)
     model = spec.sources[0].repository or spec.model
-    in_image = Distributed(model, "expected in the image", 0, {}, {}, {})
-    ordered = [results.pop(model, in_image), *results.values()]
+    first = results.pop(model, Distributed(model, "expected in the image", 0))
+    volumes = [
+        _share_folder(home, volume.source, volume.destination, nodes)
+        for volume in spec.volumes
+        if volume.named_by == "collection"
+    ]
+    return [first, *results.values(), *volumes]
+
+
+def mounts_on(host: Host, spec: ModelSpec, results: Sequence[Distributed]) -> list[Mount]:
+    """Return all that a server must mount on a host, given the results of `distribute`."""
+    mounts = [mount for each in results if each.copies for mount in each.copies[host].mounts]
     for volume in spec.volumes:
-        if volume.named_by == "collection":
-            ordered.append(_share_folder(home, volume.source, volume.destination, nodes))
-        else:
-            ordered[0] = _with_volume(ordered[0], volume, spec, nodes)
-    return _without_repeated_mounts(ordered)
+        holds_model = any(source.volume == volume for source in spec.sources)
+        # The user's own recipe names the same path on every node, but others get a model's copy.
+        if volume.named_by == "recipe" and (host.is_local or not holds_model):
+            mode = "ro" if volume.read_only or holds_model else "rw"
+            mounts.append(Mount(volume.source, volume.destination, mode))
+    by_target: dict[str, Mount] = {}
+    for mount in mounts:  # Keep the first mount of each path, because an engine refuses a second.
+        by_target.setdefault(os.path.normpath(mount.target), mount)
+    return list(by_target.values())
 
 
 def _require_folders(spec: ModelSpec) -> None:
@@ -114,16 +129,7 @@ def _share_repository(
     models: Sequence[CachedModel], cache_home: Path, nodes: Sequence[Node]
 ) -> Distributed:
     view, first = hub_mounts.make_view(models, cache_home), models[0]
-
-    def share(node: Node) -> tuple[int, list[str], list[str]]:
-        sent = 0 if node.host.is_local else hub_mounts.send(node, models, view)
-        return sent, *hub_mounts.mounts(node, models, view)
-
-    sent, volumes, weights = {}, {}, {}
-    for node, shared in zip(nodes, do_each(share, nodes), strict=True):
-        count, volumes[node.host.name], weights[node.host.name] = shared
-        if not node.host.is_local:
-            sent[node.host.name] = count
+    copies = _on_each(nodes, lambda node: hub_mounts.place_on(node, models, view))
     edited = [name for model in models for name in model.edited]
     state = "complete and verified"
     if not first.listing.is_from_hub:
@@ -134,72 +140,35 @@ def _share_repository(
     blobs = {file for model in models for file in model.listing.files.values()}
     size = sum(size for size, _ in blobs)
     downloaded = sum(model.downloaded for model in models)
-    return Distributed(
-        name, state, size, sent, volumes, weights, downloaded, first.listing.commit, edited
-    )
+    return Distributed(name, state, size, copies, downloaded, first.listing.commit, edited)
 
 
 def _share_source(home: Home, source: ModelSource, nodes: Sequence[Node]) -> Distributed:
     assert source.directory
     if source.volume and source.volume.named_by == "user":  # --volume mounts it on every node.
         size = sum(path.stat().st_size for path in folders.files_in(source.directory))
-        return Distributed(source.name, "in your volume", size, {}, {}, {})
+        return Distributed(source.name, "in your volume", size)
     return _share_folder(home, source.directory, source.name, nodes)
 
 
 def _share_folder(home: Home, path: Path, inside: str, nodes: Sequence[Node]) -> Distributed:
     """Have a folder, or a single file, appear read-only at `inside` in every container."""
     folder, paths = (path, folders.files_in(path)) if path.is_dir() else (path.parent, [path])
-    places = {node.host.name: folders.Placed(str(folder)) for node in nodes}
-    others = [node for node in nodes if not node.host.is_local]
-    if others:
-        files = folders.describe(home, folder, paths)
-        copies = do_each(partial(folders.place_on, files=files), others)
-        places |= {node.host.name: copy for node, copy in zip(others, copies, strict=True)}
-    volumes, weights = {}, {}
-    for node in nodes:
-        root = Path(places[node.host.name].path)
-        mounts = {inside: str(root / path.relative_to(folder))}
-        if node.host.is_local:
-            mounts |= folders.link_mounts(path, inside)
-        volumes[node.host.name] = [f"{source}:{target}:ro" for target, source in mounts.items()]
-        weights[node.host.name] = [str(root / each.relative_to(folder)) for each in paths]
-    sent = {node.host.name: places[node.host.name].sent for node in others}
+    is_all_local = all(node.host.is_local for node in nodes)
+    files = None if is_all_local else folders.describe(home, folder, paths)
+
+    def place_on(node: Node) -> NodeCopy:
+        if files and not node.host.is_local:
+            root, sent = folders.place_on(node, files)
+            links = []  # A copy has plain files.
+        else:
+            root, sent, links = folder, 0, folders.link_mounts(path, inside)
+        mounts = [Mount(root / path.relative_to(folder), inside), *links]
+        return NodeCopy(mounts, [str(root / each.relative_to(folder)) for each in paths], sent)
+
     size = sum(each.stat().st_size for each in paths)
-    return Distributed(str(path), "on every node", size, sent, volumes, weights)
+    return Distributed(str(path), "on every node", size, _on_each(nodes, place_on))
 
 
-def _with_volume(
-    model: Distributed, volume: Volume, spec: ModelSpec, nodes: Sequence[Node]
-) -> Distributed:
-    """Add a volume of the user's own recipe, which names the same path on every node."""
-    holds_model = any(source.volume == volume for source in spec.sources)
-    mode = "ro" if volume.read_only or holds_model else "rw"
-    volumes = dict(model.volumes)
-    for node in nodes:
-        if node.host.is_local or not holds_model:  # Other nodes have a copy of the model instead.
-            mount = f"{volume.source}:{volume.destination}:{mode}"
-            volumes[node.host.name] = [*volumes.get(node.host.name, ()), mount]
-    return replace(model, volumes=volumes)
-
-
-def _without_repeated_mounts(results: Sequence[Distributed]) -> list[Distributed]:
-    """Keep the first mount of each path in a container, because an engine refuses a second."""
-    seen: set[tuple[str, str]] = set()
-
-    def is_new(host: str, volume: str) -> bool:
-        place = (host, os.path.normpath(volume.split(":")[-2]))
-        is_first = place not in seen
-        seen.add(place)
-        return is_first
-
-    return [
-        replace(
-            result,
-            volumes={
-                host: [volume for volume in volumes if is_new(host, volume)]
-                for host, volumes in result.volumes.items()
-            },
-        )
-        for result in results
-    ]
+def _on_each(nodes: Sequence[Node], place_on: Callable[[Node], NodeCopy]) -> dict[Host, NodeCopy]:
+    return dict(do_each(lambda node: (node.host, place_on(node)), nodes))

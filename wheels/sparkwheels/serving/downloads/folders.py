@@ -1,13 +1,13 @@
 """Make a folder of this machine, such as a model's, appear in every node's container."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.shipping import file_store
 from sparkwheels.deploy.shipping.copy_files import FileSet, copy_files, missing_on
+from sparkwheels.engines.commands import Mount
 from sparkwheels.serving.downloads import completeness
 from sparkwheels.serving.downloads.cache_edits import WEIGHTS
 from sparkwheels.serving.downloads.listing import HASH_RECORD
@@ -16,7 +16,7 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import fingerprint
 
-# One of these shows that a folder is what a command takes it for.
+# A folder must hold one of these files to be taken for an adapter, a tokenizer or a config.
 MARKERS = {
     "adapter": ("adapter_config.json",),
     "tokenizer": ("tokenizer*", "tekken.json", "vocab.*", "config.json"),
@@ -25,16 +25,8 @@ MARKERS = {
 MODEL_MARKERS = ("config.json", "params.json", "*.gguf")
 
 
-@dataclass(frozen=True)
-class Placed:
-    """Where one node has a folder."""
-
-    path: str
-    sent: int = 0
-
-
 def require_whole(source: ModelSource) -> None:
-    """Refuse a folder that is not there, is no model's, or lacks some of its files."""
+    """Refuse a folder that does not exist, holds no model, or lacks some of its files."""
     directory = source.directory
     assert directory
     if not directory.is_dir():
@@ -56,17 +48,14 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in completeness.visible_files(folder) if path.is_file()]
 
 
-def link_mounts(folder: Path, inside: str) -> dict[str, str]:
-    """Return the files outside a folder that its links need, by their paths in the container.
-
-    A snapshot in a Hugging Face cache is such a folder.
-    """
-    mounts = {}
+def link_mounts(folder: Path, inside: str) -> list[Mount]:
+    """Mount the files outside a folder that its links lead to, as in a Hugging Face snapshot."""
+    mounts = []
     for link in filter(Path.is_symlink, files_in(folder)):
         beside_link = os.path.join(inside, link.parent.relative_to(folder))
         target = os.path.normpath(os.path.join(beside_link, link.readlink()))
         if not Path(target).is_relative_to(inside):
-            mounts[target] = str(link.resolve())
+            mounts.append(Mount(link.resolve(), target))
     return mounts
 
 
@@ -81,16 +70,19 @@ def describe(home: Home, folder: Path, paths: list[Path]) -> FileSet:
     return FileSet(folder.name, folder, files)
 
 
-def place_on(node: Node, files: FileSet) -> Placed:
-    """Copy a folder into another node's cache, unless the node has it at the same path."""
+def place_on(node: Node, files: FileSet) -> tuple[Path, int]:
+    """Copy a folder into another node's cache, unless the node has it at the same path.
+
+    Return its path there, and how many bytes were sent.
+    """
     # Each set of names has a folder of its own, so that no file of an older version is left in it.
     version = fingerprint(sorted(files.files))[:6]
     copy = f"{node.models.home}/sparkwheels/{_key(files.root)}-{version}"
     record = f"{copy}{HASH_RECORD}"
     has_links = any((files.root / name).is_symlink() for name in files.files)
     if not has_links and not missing_on(node, files, str(files.root), record):
-        return Placed(str(files.root))
-    return Placed(copy, copy_files(node, files, copy, record))
+        return files.root, 0
+    return Path(copy), copy_files(node, files, copy, record)
 
 
 def _key(folder: Path) -> str:

@@ -14,7 +14,8 @@ from pathlib import Path
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.shipping import file_store
-from sparkwheels.deploy.shipping.copy_files import FileSet, copy_files
+from sparkwheels.deploy.shipping.copy_files import FileSet, NodeCopy, copy_files
+from sparkwheels.engines.commands import Mount
 from sparkwheels.serving.downloads import cache_edits
 from sparkwheels.serving.downloads.download import CachedModel
 from sparkwheels.serving.downloads.listing import HASH_RECORD
@@ -48,30 +49,23 @@ def make_view(models: Sequence[CachedModel], cache_home: Path) -> FileSet:
     return view
 
 
-def send(node: Node, models: Sequence[CachedModel], view: FileSet) -> int:
-    """Copy what another node lacks of a repository, and return how many bytes were sent."""
-    root, sent = f"{node.models.hub}/{models[0].root.name}", 0
-    for model in models:
-        originals = model.originals()
-        kept = remote.call(node.host, CACHE_EDITS, "protect", root=root, links=originals.links)
-        links = {name: target for name, target in originals.links.items() if name not in kept}
-        sent += copy_files(node, replace(originals, links=links), root, f"{root}/{HASH_RECORD}")
-    view_root = f"{node.models.home}/{VIEWS}/{view.root.name}"
-    return sent + copy_files(node, view, view_root, f"{view_root}{HASH_RECORD}")
-
-
-def mounts(node: Node, models: Sequence[CachedModel], view: FileSet) -> tuple[list[str], list[str]]:
-    """Return a node's read-only volumes for a repository, and its paths of the weights."""
+def place_on(node: Node, models: Sequence[CachedModel], view: FileSet) -> NodeCopy:
+    """Send a node what it lacks of a repository and its view. This machine has both already."""
     folder = models[0].root.name
     root, inside = f"{node.models.hub}/{folder}", f"{CONTAINER_HUB}/{folder}"
-    sources = {inside: f"{node.models.home}/{VIEWS}/{view.root.name}"}
-    sources[f"{inside}/blobs"] = f"{root}/blobs"
-    blobs = [blob for model in models for blob in model.originals().files]
-    if node.host.is_local:
-        linked = cache_edits.linked_blobs(root, blobs)
-    else:
-        linked = remote.call(node.host, CACHE_EDITS, "linked_blobs", root=root, blobs=blobs)
-    for text, real_path in linked.values():
-        sources[os.path.normpath(os.path.join(inside, "blobs", text))] = real_path
-    volumes = [f"{source}:{destination}:ro" for destination, source in sources.items()]
-    return volumes, [f"{root}/{blob}" for blob in blobs]
+    view_root, sent = f"{node.models.home}/{VIEWS}/{view.root.name}", 0
+    if not node.host.is_local:
+        sent = sum(_send_originals(node, model.originals(), root) for model in models)
+        sent += copy_files(node, view, view_root, f"{view_root}{HASH_RECORD}")
+    blobs = [f"{root}/{blob}" for model in models for blob in model.originals().files]
+    mounts = [Mount(view_root, inside), Mount(f"{root}/blobs", f"{inside}/blobs")]
+    for text, real_path in remote.call(node.host, CACHE_EDITS, "linked_blobs", paths=blobs).items():
+        mounts.append(Mount(real_path, os.path.normpath(os.path.join(inside, "blobs", text))))
+    return NodeCopy(mounts, blobs, sent)
+
+
+def _send_originals(node: Node, originals: FileSet, root: str) -> int:
+    """Copy the Hub's files into a node's cache, and keep any that were edited there."""
+    kept = remote.call(node.host, CACHE_EDITS, "protect", root=root, links=originals.links)
+    links = {name: target for name, target in originals.links.items() if name not in kept}
+    return copy_files(node, replace(originals, links=links), root, f"{root}/{HASH_RECORD}")

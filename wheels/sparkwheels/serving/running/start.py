@@ -8,16 +8,12 @@ from dataclasses import replace
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers import detached
 from sparkwheels.deploy.containers.detached import Container
-from sparkwheels.deploy.containers.launch import (
-    ContainerPlan,
-    Placement,
-    parse_volume,
-    plan_container,
-)
+from sparkwheels.deploy.containers.launch import ContainerPlan, Placement, plan_container
 from sparkwheels.deploy.containers.run import WATCHDOG
+from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.nodes import Node
 from sparkwheels.deploy.hosts.remote import do_each
-from sparkwheels.engines.commands import ContainerSpec
+from sparkwheels.engines.commands import ContainerSpec, Mount
 from sparkwheels.image.naming import RELEASE_LABEL
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.running import clashes, servers, status, stop
@@ -29,11 +25,9 @@ from sparkwheels.util import script_call
 from sparkwheels.util.errors import Failure, raise_all
 from sparkwheels.util.script_call import ScriptCall
 
-Volumes = Mapping[str, Sequence[str]]  # Each host's mounts, by its name.
-
 
 def refuse_to_start(home: Home, command: ServerCommand, nodes: Sequence[Node]) -> None:
-    """Refuse a name that is or may be in use on any host, and a port or memory that is taken."""
+    """Refuse a server if its name may be in use on any host, or its port or memory is taken."""
     servers.restore_records(home, [(node.host, node.working_engine().program) for node in nodes])
     if earlier := servers.server_called(home, command.name):
         states = status.node_statuses(earlier)
@@ -54,15 +48,16 @@ def start_server(
     request: ServeRequest,
     command: ServerCommand,
     placements: Sequence[Placement],
-    volumes: Volumes,
+    mounts: Mapping[Host, Sequence[Mount]],
 ) -> Server:
+    """Record a server and start its containers, in place of any stopped one of that name."""
     with home.exclusive("servers", "starting or stopping a server"):
         refuse_to_start(home, command, [placement.node for placement in placements])
         if earlier := servers.server_called(home, command.name):
             raise_all(stop.remove_containers(earlier))
             servers.forget_server(home, earlier.name)
         server = _describe(request, command, placements)
-        plans = _plan_containers(home, request, server, command, placements, volumes)
+        plans = _plan_containers(home, request, server, command, placements, mounts)
         servers.save_server(home, server)  # First, so that an interrupted start can be stopped.
         try:
             do_each(detached.start, plans)
@@ -79,7 +74,7 @@ def _plan_containers(
     server: Server,
     command: ServerCommand,
     placements: Sequence[Placement],
-    volumes: Volumes,
+    mounts: Mapping[Host, Sequence[Mount]],
 ) -> list[ContainerPlan]:
     if len(placements) == 1:
         specs = [server_container(command, placements, 0)]
@@ -87,11 +82,10 @@ def _plan_containers(
         specs = _cluster_containers(command, placements, request.options.master_port)
     plans = []
     for spec, placement, container in zip(specs, placements, server.containers, strict=True):
-        node = placement.node
         spec = replace(
             spec,
             name=container.name,
-            mounts=[parse_volume(text, ()) for text in volumes.get(node.host.name, ())],
+            mounts=mounts[container.host],
             labels={**spec.labels, **servers.server_labels(home, server)},
             detach=True,
             keep=True,

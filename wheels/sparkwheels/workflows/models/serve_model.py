@@ -13,7 +13,12 @@ from sparkwheels.deploy.hosts.host import LOCALHOST, Host
 from sparkwheels.deploy.hosts.nodes import Node, inspect_node
 from sparkwheels.deploy.hosts.remote import do_each
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.downloads.distribute import Distributed, distribute, require_inputs
+from sparkwheels.serving.downloads.distribute import (
+    Distributed,
+    distribute,
+    mounts_on,
+    require_inputs,
+)
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.serving.running import precompile, readiness, start
 from sparkwheels.serving.running.command import ServerCommand
@@ -35,7 +40,7 @@ class StartedServer:
 
 
 def serve_model(home: Home, request: ServeRequest) -> StartedServer:
-    """Start a server and wait until it is ready. What can refuse it comes before what is slow."""
+    """Start a server and wait until it is ready. Quick checks come before the slow steps."""
     spec, options, flags = request.spec, request.options, request.flags
     stopwatch = Stopwatch()
     command = request.command(home)
@@ -52,11 +57,8 @@ def serve_model(home: Home, request: ServeRequest) -> StartedServer:
     stopwatch.lap("compiling and sharing kernels")
     do_each(lambda node: _free_page_cache(node, models), nodes)
 
-    volumes = {
-        host.name: [volume for model in models for volume in model.volumes.get(host.name, ())]
-        for host in options.hosts
-    }
-    server = start.start_server(home, request, command, placements, volumes)
+    mounts = {host: mounts_on(host, spec, models) for host in options.hosts}
+    server = start.start_server(home, request, command, placements, mounts)
     stopwatch.lap("containers")
     console.say(f"Starting {server.name} on {', '.join(map(str, options.hosts))}. Its log follows.")
     key = command.keys[0] if command.keys else ""
@@ -81,6 +83,7 @@ def download(
         return_to_owner(node, image)
         return node
 
+    # The download goes into this machine's cache, so that is prepared even if it is no node.
     with_this_machine = hosts if any(host.is_local for host in hosts) else [*hosts, LOCALHOST]
     return distribute(home, spec, do_each(prepare, with_this_machine)[: len(hosts)])
 
@@ -109,5 +112,5 @@ def _prepare_caches(
 
 def _free_page_cache(node: Node, models: Sequence[Distributed]) -> None:
     """Drop the weights that we have just read or written. The GPU needs that same memory."""
-    paths = [path for model in models for path in model.weights.get(node.host.name, ())]
+    paths = [path for model in models if model.copies for path in model.copies[node.host].paths]
     remote.call(node.host, remote.AGENT, "free_pages", paths=paths)
