@@ -230,7 +230,8 @@ def test_a_path_in_a_containers_cache_is_a_model_at_its_revision(resolve, cache)
     snapshot = "/hub/models--acme--{}/snapshots/" + "a" * 40
     model, template = snapshot.format("otter"), snapshot.format("chat") + "/a.jinja"
     spec = resolve(f"command: vllm serve {cache}{model}/ --chat-template {cache}{template}")
-    assert (spec.model, spec.revision, spec.directory) == ("acme/otter", "a" * 40, None)
+    assert (spec.model, spec.directory) == ("acme/otter", None)
+    assert spec.flags[spec.flags.index("--revision") + 1] == "a" * 40
     assert spec.flags[1] == f"/root/.cache/huggingface{template}"
     assert (spec.sources[1].repository, spec.sources[1].revision) == ("acme/chat", "a" * 40)
 

@@ -2,8 +2,9 @@
 
 from sparkwheels.cli.command import Outcome, command
 from sparkwheels.cli.models import NAME_HELP
+from sparkwheels.core.home import Home
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput
+from sparkwheels.util.errors import BadInput, Failure
 
 MOST_CLIENTS = 256
 
@@ -11,9 +12,7 @@ MOST_CLIENTS = 256
 @command("models.bench", name=NAME_HELP, clients="How many clients ask at once (default: 8).")
 def bench(name: str, clients: str = "8") -> Outcome:
     """Measure a running server's time to the first token, and its tokens a second."""
-    from sparkwheels.core.home import Home
     from sparkwheels.serving.running import servers, speed
-    from sparkwheels.util.errors import Failure
 
     count = int(clients) if clients.strip().isdecimal() else 0
     if not 1 <= count <= MOST_CLIENTS:

@@ -7,6 +7,8 @@ from pathlib import Path
 from sparkwheels.cli.cluster import named_hosts
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags, find_workspace
+from sparkwheels.cli.models import MODEL_HELP
+from sparkwheels.serving.running.flags import SET_HELP
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.process import quote
@@ -14,9 +16,9 @@ from sparkwheels.util.process import quote
 
 @command(
     "models.check",
-    model="A model recipe (a name, file or URL), a Hub id, or a directory.",
+    model=MODEL_HELP,
     nodes="How many Sparks it gets (default: one, or as many as its recipe needs).",
-    set="KEY=VALUE, in place of one of the recipe's defaults. Can be repeated.",
+    set=SET_HELP,
     skip_mod="Leave out one of the recipe's mods. Can be repeated.",
     trust="Let a recipe from a URL run code, such as its mods, in a container.",
     profile="The profile whose release to ask (default: the one that the recipe needs).",

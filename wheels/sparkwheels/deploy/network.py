@@ -111,7 +111,7 @@ def ring_order(nodes: Sequence[Node]) -> list[Node] | None:
 
 
 def _shared_subnets(interfaces: Sequence[Sequence[Interface]]) -> list[Subnet]:
-    """Return the subnets in which every node has an address. Takes each node's interfaces."""
+    """Given each node's interfaces, return the subnets in which every node has an address."""
     shared = []
     for network in sorted({interface.address.network for interface in interfaces[0]}):
         ends = [[i for i in own if i.address.network == network] for own in interfaces]

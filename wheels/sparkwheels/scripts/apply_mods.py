@@ -2,8 +2,8 @@
 
 The arguments are a JSON file of variables for the mods, and then each mod's folder.
 
-Some mods go on after a patch has failed, and would give a server that lacks their fix. So a mod
-finds this script in place of `patch` and `git apply`, and it records how each call went.
+Some mods go on after a patch has failed, and would give a server that lacks their fix. So this
+script also wraps `patch` and `git apply` while a mod runs, and records how each call went.
 """
 
 import json
@@ -74,7 +74,7 @@ def _read_diff(word: str) -> bytes:
 
 
 def _was_applied(argv: list[str], is_reversed: bool, stdin: bytes | None) -> bool:
-    """Say whether a diff failed only because it had been applied before: then it can be undone."""
+    """Say whether a diff failed only because it was already applied, by a dry run of undoing it."""
     if is_reversed:
         others = [word for word in argv if word not in ("-R", "--reverse")]
         undo = [re.sub(r"^(-[NfstE]*)R", r"\1", word) for word in others]  # As in -Rp1.

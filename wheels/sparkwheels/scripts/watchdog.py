@@ -1,7 +1,7 @@
 """Run one node's part of a cluster, and stop it when the rest of the cluster is gone.
 
 A node holds lifelines: connections that carry no data, and that the kernel closes if the other end
-dies. A detached server's lead to the other nodes, and that of `image.run` leads to the task.
+dies. In a detached server, they join the head to each worker. Under `image.run`, stdin is one.
 """
 
 from __future__ import annotations

@@ -18,8 +18,8 @@ def make_directories(directories: list[str]) -> None:
             os.makedirs(directory, exist_ok=True)
 
 
-def start(argv: list[str], env: dict[str, str]) -> str | None:
-    """Start a detached container, and return the error if that fails. SSH would not pass `env`."""
+def create(argv: list[str], env: dict[str, str]) -> str | None:
+    """Create a container, and return the error if that fails. SSH itself would not pass `env`."""
     variables = {**os.environ, **env}
     done = subprocess.run(argv, input=b"", env=variables, capture_output=True)
     error = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
@@ -46,7 +46,7 @@ def free_pages(paths: list[str]) -> None:
 
 
 def rightful_owners(folders: list[str]) -> dict[str, str]:
-    """Return UID:GID for each of the user's folders that holds files of root."""
+    """Return the owner's UID:GID for each of these folders in which root has left files."""
     owners, home = {}, os.path.expanduser("~")
     for folder in filter(os.path.isdir, folders):
         owner = os.stat(folder)

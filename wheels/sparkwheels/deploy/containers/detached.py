@@ -52,7 +52,7 @@ class Container:
             self.client.remove(self.name)
 
     def call(self, call: ScriptCall) -> Any:
-        """Carry out a call beside the container's own processes, and return its result."""
+        """Carry out a call inside the running container, and return its result."""
         # Without this, the loader would repeat the call that the container was started with.
         python = loader("env", "-u", VARIABLE, "python3", "-I")
         command = self.host.command(self.client.exec_command(self.name, python))
@@ -70,7 +70,7 @@ class Container:
         )
 
     def read_log(self, lines: int | None) -> str:
-        # Podman 4's --tail scrambles a line that was written in several pieces.
+        # Podman 4's --tail scrambles a line that was written in several pieces, and is no faster.
         with self.open_log(lines if self.program == "docker" else None, follow=False) as reader:
             return "".join(deque(reader.stdout or (), lines))
 
@@ -80,8 +80,8 @@ def start(plan: ContainerPlan) -> None:
 
     If this task is killed in between, nothing runs that a later stop could have missed.
     """
-    arguments = {"argv": plan.argv, "env": plan.spec.client_env}
-    error = remote.call(plan.host, remote.AGENT, "start", None, **arguments)
+    env = plan.spec.client_env
+    error = remote.call(plan.host, remote.AGENT, "create", None, argv=plan.argv, env=env)
     if not error:
         try:
             plan.node.client.start(plan.spec.name)

@@ -41,7 +41,10 @@ def run_together(
     *,
     one_service: bool,
 ) -> None:
-    """Run a container on each node. If one fails, or if one of `one_service` ends, stop all."""
+    """Run a container on each node. Stop all if one fails.
+
+    With `one_service`, they form one server, so all are stopped as soon as one ends.
+    """
     ended: queue.SimpleQueue[tuple[ContainerPlan, int]] = queue.SimpleQueue()
     started: list[tuple[ContainerPlan, subprocess.Popen[bytes], threading.Thread]] = []
 

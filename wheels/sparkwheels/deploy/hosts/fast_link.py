@@ -1,4 +1,4 @@
-"""Copy to a node over the fastest link that this machine shares with it, whatever its name."""
+"""Copy to a node over the fastest link that it shares with this machine, however it was named."""
 
 import socket
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def _resolve(names: Sequence[str]) -> set[str]:
 def _route(host: Host, address: str) -> tuple[str, ...]:
     """Return SSH's options for reaching a host at another address.
 
-    It must show the key that is known under its usual name, so no other machine there gets data.
+    SSH expects the host key of its usual name, so no other machine at that address gets data.
     """
     port = ["-p", str(host.port)] if host.port else []
     printed = process.run([*ssh_command(), "-G", *port, "--", host.destination])

@@ -26,7 +26,7 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class StoredImage:
-    id: str  # Means something only to the store that gave it.
+    id: str  # It differs between kinds of store, so compare `content`.
     tags: tuple[str, ...]
     layers: tuple[str, ...]  # Digests of the uncompressed layers, lowest first.
     labels: dict[str, str]

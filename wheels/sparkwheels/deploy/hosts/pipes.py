@@ -25,7 +25,7 @@ def _read_log(log: IO[bytes]) -> str:
 
 @contextmanager
 def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
-    """Run an engine's `save`, and yield its output."""
+    """Run a program that writes an archive, such as an engine's `save`, and yield its output."""
     with (
         tempfile.TemporaryFile() as log,
         process.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as save,
@@ -47,7 +47,7 @@ def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
 
 
 class Upload:
-    """The stdin of a program on a node. If that fails, writes are dropped, so others go on."""
+    """The stdin of a program on a node. After a failure it drops writes, so others go on."""
 
     def __init__(self, child: subprocess.Popen[bytes], log: IO[bytes], report: Report) -> None:
         assert child.stdin
@@ -82,6 +82,7 @@ class Upload:
         self._report(self.sent, max(self.sent, self._expected))
 
     def finish(self) -> None:
+        """Wait for the program, and raise any failure of the upload."""
         self._pipe.close()
         if self._stalled:
             raise Failure(f"it took no data for {STALL_SECONDS:g} s", "Check its link and disk.")
@@ -96,6 +97,7 @@ class Upload:
 
 @contextmanager
 def uploading(argv: Sequence[str], report: Report) -> Iterator[Upload]:
+    """Run a program that reads an archive or files, and yield its input."""
     with (
         tempfile.TemporaryFile() as log,
         process.start(argv, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log) as child,

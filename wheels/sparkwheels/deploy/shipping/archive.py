@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, NamedTuple, Protocol
+from typing import IO, NamedTuple
 
+from sparkwheels.deploy.hosts.pipes import Upload
 from sparkwheels.util.errors import Failure
 
 CHUNK_BYTES = 1 << 20
@@ -23,14 +24,9 @@ _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
 Save = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-class Sink(Protocol):
-    def expect(self, count: int) -> None: ...
-    def write(self, data: bytes) -> None: ...
-
-
 @dataclass(frozen=True)
 class Recipient:
-    sink: Sink
+    upload: Upload
     wanted: frozenset[str]  # Digests of uncompressed layers.
     oci: bool  # Docker's containerd store can lack layers only in an OCI layout.
 
@@ -110,7 +106,7 @@ def relay(
             index |= {"config.json": config, "manifest.json": json.dumps(manifest).encode()}
         for name, data in index.items():
             _send_file([recipient], name, data)
-        recipient.sink.write(bytes(2 * tarfile.BLOCKSIZE))
+        recipient.upload.write(bytes(2 * tarfile.BLOCKSIZE))
 
 
 def _members(stream: IO[bytes]) -> Iterator[tuple[_Member, Iterator[bytes]]]:
@@ -211,7 +207,7 @@ def _send(recipients: Sequence[Recipient], name: str, size: int, chunks: Iterabl
     header = tarfile.TarInfo(name)
     header.size = size
     for recipient in recipients:
-        recipient.sink.expect(size)
+        recipient.upload.expect(size)
     for chunk in chain([header.tobuf(tarfile.GNU_FORMAT)], chunks, [bytes(_padding(size))]):
         for recipient in recipients:
-            recipient.sink.write(chunk)
+            recipient.upload.write(chunk)

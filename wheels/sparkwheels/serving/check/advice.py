@@ -1,4 +1,4 @@
-"""The next step for each kind of problem: what vLLM cannot tell, because it concerns us."""
+"""The next step for each kind of problem, in terms of profiles and tasks."""
 
 import re
 from math import ceil
@@ -55,7 +55,7 @@ def for_unanswered(vllm: str, log: str) -> str:
 
 
 def for_memory(memory: Memory) -> str:
-    """Say how to make a model fit that does not."""
+    """Say what to change when a model does not fit in memory."""
     if memory.longest_context and memory.longest_context < memory.context:
         return f"About {memory.longest_context} tokens fit. Add: -- --max-model-len auto"
     room = memory.budget - memory.working

@@ -49,7 +49,3 @@ class Question:
         names = map(vllm_flags.flag_name, self.flags)
         given = [name for name in names if name in (TRUST, NO_TRUST)]
         return given[-1:] == [TRUST]
-
-    def as_data(self) -> list[object]:
-        """Return all that the answer depends on, for a key."""
-        return [self.model, self.flags, self.variables]

@@ -22,8 +22,8 @@ from sparkwheels.util.frozen import fingerprint
 
 DRY_RUN = Path(__file__).with_name("dry_run")
 SYSTEM_MEMORY = 6 << 30  # Left to the operating system, whatever the flags say.
-# vLLM's processes take 3.3 GiB in all. With unified memory, vLLM counts as working memory what
-# they grow by once the engine has begun to start.
+# vLLM's processes take 3.3 GiB in all: HOST_MEMORY before its engine starts, and HOST_GROWTH
+# afterwards. With unified memory, vLLM counts that growth as working memory.
 HOST_MEMORY, HOST_GROWTH = 2700 << 20, 680 << 20
 
 
@@ -116,7 +116,7 @@ def _isolated(sandbox: Sandbox) -> Sandbox:
 
 
 def _staged_name(source: ModelSource) -> str:
-    """Return where the dry run finds a source. Its last part stays, since vLLM goes by names."""
+    """Return where the dry run finds a source. The folder's name is kept, as vLLM looks at it."""
     if source.name == source.repository:
         return source.name
     return f"{fingerprint(source.name)[:8]}/{Path(source.name).name}"

@@ -8,7 +8,6 @@ from sparkwheels.serving.check import advice
 from sparkwheels.serving.check.dry_run.answer import STAGES, Answer, Memory, Remark, Stage
 from sparkwheels.serving.check.question import Question
 from sparkwheels.serving.vllm_flags import IMAGE_JOBS
-from sparkwheels.util.errors import Failure, raise_all
 
 QUESTIONS: dict[Stage, str] = {
     "flags": "the flags",
@@ -53,12 +52,9 @@ class Verdict:
     def ok(self) -> bool:
         return self.complete and not self.problems
 
-    def raise_problems(self) -> None:
-        raise_all([Failure(problem.message, problem.hint) for problem in self.problems])
-
 
 def judge(question: Question, answer: Answer, *, in_image: bool = False, log: str = "") -> Verdict:
-    """`in_image` says that the answer came from the server's own image, with its mods."""
+    """Turn an answer into a verdict. With `in_image`, it came from the server's own image."""
     problems = [_with_hint(remark) for remark in answer.problems]
     warnings = [_with_hint(remark) for remark in answer.warnings]
     answered, unanswered = list(answer.answered), _unanswered(answer, log)
@@ -114,8 +110,8 @@ def _with_hint(remark: Remark) -> Problem:
 def _unanswered(answer: Answer, log: str) -> list[Problem]:
     """Group the stages that have no answer by their cause."""
     causes: dict[str, list[str]] = {}
-    # A stage that was never reached shares the cause of the last one that failed. After a
-    # refusal it needs none.
+    # A stage that was never reached gets the cause of the last one that failed. If vLLM refused
+    # the model, that explains it already.
     cause = "" if answer.problems else "the dry run crashed"
     for stage in STAGES:
         cause = answer.failures.get(stage, cause)

@@ -24,7 +24,7 @@ class CachedModel:
     wanted: Wanted
     root: Path  # The repository's folder in the cache.
     listing: Listing
-    record: dict[str, str]  # The file that remembers the Hub's whole listing.
+    record: dict[str, str]  # The name and text of the file that stores the Hub's whole listing.
     edited: dict[str, tuple[int, str]] = field(default_factory=dict)  # The user's sizes and hashes.
     absent: frozenset[str] = frozenset()  # Edited files whose originals the cache does not hold.
     downloaded: int = 0
@@ -96,7 +96,7 @@ def _complete(model: CachedModel, *, may_fetch: bool) -> CachedModel:
     with console.progress(f"Verifying {model.wanted.repository}"):
         kept = cache_edits.protect(root, model.originals().links)
         edited = _find_edits(model, kept)
-        # The original of an edited file is fetched if it is small, to tell an edit from a cut.
+        # Fetch the original of a small edited file too, to tell an edit from a truncated copy.
         absent = {name for name in edited if not may_fetch or name.endswith(WEIGHTS)}
         model = replace(model, absent=frozenset(absent))
         files = model.originals()
@@ -130,7 +130,7 @@ def _find_edits(model: CachedModel, kept: list[str]) -> dict[str, tuple[int, str
         if model.link_name(name) not in kept or hashes.hash_of(path, digest) == digest:
             continue
         blob = model.root / "blobs" / digest
-        if blob.exists() and blob.samefile(path):  # `protect` took it for the Hub's.
+        if blob.exists() and blob.samefile(path):  # `protect` linked it as the Hub's file.
             blob.unlink()
         if name.endswith(WEIGHTS) and _are_broken_weights(path, size):
             path.unlink()

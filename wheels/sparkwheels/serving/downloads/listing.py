@@ -88,7 +88,7 @@ class Listing:
         return replace(self, files={name: self.files[name] for name in names})
 
     def as_record(self) -> dict[str, str]:
-        """Return the file, by its name in the model's folder, that remembers this listing."""
+        """Return the name and text of the file in the model's folder that stores this listing."""
         text = json.dumps({"format": LISTING_FORMAT, "files": self.files})
         return {_record_name(self.commit): text} if self.is_from_hub else {}
 

@@ -1,4 +1,4 @@
-"""Match what a model recipe was written for, an image and some nodes, to what we have.
+"""Adapt a model recipe, which was written for some image and number of nodes, to ours.
 
 Each function appends to `notes` whatever it does differently from the recipe.
 """
@@ -116,7 +116,7 @@ def count_nodes(
     user_sets_size: bool,
     notes: list[str],
 ) -> tuple[int, list[str]]:
-    """Return how many nodes to use, one for each GPU, and the flags that spread the model so."""
+    """Return how many nodes to use, at one GPU each, and the flags with a matching size."""
     if recipe.max_nodes == 1 and (available or 1) > 1:
         raise BadInput("it runs on one node only", "Name one host, or leave out --hosts.")
 

@@ -37,7 +37,6 @@ class ModelSpec:
     profile: str | None  # The profile that was chosen or that the recipe needs. None: any.
     mods: tuple[Mod, ...]
     volumes: tuple[Volume, ...]  # The recipe's.
-    runs_code: tuple[str, ...]  # The recipe's mods, flags and variables that can run code.
     notes: tuple[str, ...]  # What was changed or left unused. The user must be told.
 
     @property
@@ -48,10 +47,6 @@ class ModelSpec:
     @property
     def directory(self) -> Path | None:
         return self.sources[0].directory
-
-    @property
-    def revision(self) -> str | None:
-        return vllm_flags.value_of(self.flags, "--revision")
 
     @property
     def command(self) -> list[str]:
@@ -77,8 +72,8 @@ def resolve_model(
     `settings` are KEY=VALUE, and `flags` and `mods` follow the recipe's own. `volumes` are the
     user's, in which the model may lie. With `trust`, a recipe from a URL may run code.
 
-    `nodes` is how many there are; without it, a recipe gets one if it can run on one, and else as
-    many as it is written for. A `profile` or an `image` takes the place of the recipe's container.
+    `nodes` is how many are available. By default, a recipe gets one if it can run on one, and
+    otherwise as many as it is written for. A `profile` or an `image` replaces its container.
     """
     overrides = _parse_settings(settings)
     set_flags = [word for key, value in overrides.items() for word in as_flag(key, value)]
@@ -139,7 +134,6 @@ def resolve_model(
         profile=needed,
         mods=tuple(all_mods),
         volumes=tuple(mounts),
-        runs_code=tuple(code),
         notes=tuple(dict.fromkeys(notes)),
     )
 

@@ -20,7 +20,7 @@ class Volume:
     source: Path
     destination: str
     read_only: bool = True
-    # Who named it. Other nodes get a copy of a collection's volume, as they lack the collection.
+    # A collection's volume is copied to the other nodes, because they lack the collection.
     named_by: Literal["user", "recipe", "collection"] = "user"
 
     def on_host(self, container_path: str) -> Path | None:

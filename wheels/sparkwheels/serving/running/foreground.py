@@ -66,7 +66,7 @@ def plan_run(
     plans = []
     for rank, placement in enumerate(placements):
         if isinstance(command, ServerCommand):
-            has_python = PINS_LABEL in placement.image.labels  # Someone else's image may not.
+            has_python = PINS_LABEL in placement.image.labels  # Only our images are sure to.
             spec = server_container(command, placements, rank, plugin=has_python)
         else:
             env = address_variables(placement, command) if placement.link else {}

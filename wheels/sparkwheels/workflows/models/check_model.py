@@ -33,7 +33,7 @@ def check_model(project: Project, question: Question, release: Release, image: s
 
 
 def image_to_ask(project: Project, spec: ModelSpec, release: Release) -> str:
-    """Return the image that would be served, if only it can answer and we can make it."""
+    """Return the server's image if the check needs it and it can be made, or else nothing."""
     is_possible = project.engine.name != "host" and all(mod.folder for mod in spec.mods)
     if not (Question.of(spec).needs_image and is_possible):
         return ""
@@ -44,13 +44,15 @@ def image_to_ask(project: Project, spec: ModelSpec, release: Release) -> str:
 def check_models(
     project: Project, questions: Sequence[Question], release: Release, image: str = ""
 ) -> list[Verdict]:
+    """Answer several questions. Those without a kept answer share one sandbox."""
     if not any(wheel.name == "vllm" for wheel in release.wheels):
         raise BadInput(f"profile {release.profile} has no vLLM", "Name another with --profile.")
     folders = locate_models(project, questions)
     paths = []
     for question in questions:
         contents = [model_files.identity(folders[each.name]) for each in question.outside_image]
-        key = fingerprint([run.version(), release.id, image, question.as_data(), contents])
+        command = [question.model, question.flags, question.variables]
+        key = fingerprint([run.version(), release.id, image, command, contents])
         paths.append(project.home.cache / "checks" / f"{key[:24]}.json")
     pairs = list(zip(paths, questions, strict=True))
     answers = {path: run.parse_answer(path.read_bytes()) for path in paths if path.exists()}
@@ -68,7 +70,7 @@ def check_models(
 
 
 def _is_final(answer: Answer) -> bool:
-    """Say whether to keep an answer. The cause of a failure, such as a lack of memory, may pass."""
+    """Say whether to keep an answer. A failure may be temporary, such as a lack of memory."""
     return not answer.failures and (bool(answer.problems) or set(answer.answered) == set(STAGES))
 
 
@@ -85,7 +87,7 @@ def locate_models(project: Project, questions: Iterable[Question]) -> dict[str, 
 def release_sandbox(
     project: Project, release: Release, purpose: str, image: str = ""
 ) -> Iterator[Sandbox]:
-    """Yield a sandbox with no network that has the release: in `image`, or else smoke's."""
+    """Yield an offline sandbox that has the release: `image`, or the smoke tests' environment."""
     from sparkwheels.publish.smoke import install
 
     home, host = project.home, project.host
@@ -93,18 +95,11 @@ def release_sandbox(
     log.unlink(missing_ok=True)
     with home.in_use(), home.scratch(purpose) as root:
         if image:
-            yield _image_sandbox(project, release, image, root, log)
-            return
-        with install.shared(host, release, log) as environment:
-            yield environments.activate(host, Sandbox(host.engine, root, log), environment)
-
-
-def _image_sandbox(
-    project: Project, release: Release, image: str, root: Path, log: Path
-) -> Sandbox:
-    program = engines.container_program(project.engine_choice)
-    engine = ContainerEngine(program, project.cpu, lambda: image)
-    engine.toolchain = project.engine.toolchain
-    return Sandbox(
-        engine, root, log, {"CUDA_HOME": layer_plans.cuda_home(project.profile, release)}
-    )
+            program = engines.container_program(project.engine_choice)
+            engine = ContainerEngine(program, project.cpu, lambda: image)
+            engine.toolchain = project.engine.toolchain
+            env = {"CUDA_HOME": layer_plans.cuda_home(project.profile, release)}
+            yield Sandbox(engine, root, log, env)
+        else:
+            with install.shared(host, release, log) as environment:
+                yield environments.activate(host, Sandbox(host.engine, root, log), environment)

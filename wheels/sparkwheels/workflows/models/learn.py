@@ -73,5 +73,5 @@ def learn(project: Project, modules: set[str], dry_run: bool) -> list[str]:
     new = sorted(m for m in modules - named if not any(fnmatchcase(m, glob) for glob in unwanted))
     if new and not dry_run:
         with ProfileEdit.start(project).extend_list(component, "learned", new).saving():
-            pass  # The lock does not depend on them.
+            pass  # Nothing to lock: the lock does not depend on learned modules.
     return new

@@ -37,7 +37,7 @@ def list_kernels(project: Project, release: Release) -> list[ListedModule]:
 
 
 def _sets_of(name: str, is_listed: bool) -> list[str]:
-    """Return the sets that choose a module. Their globs choose only from FlashInfer's list."""
+    """Return the sets that include a module. A glob matches only names on FlashInfer's list."""
     return [
         label
         for label, words in SETS.items()

@@ -106,7 +106,7 @@ def _question_hash(question: Question) -> str:
 
 
 def _versions(project: Project, lock: Lock) -> str:
-    """Hash what is asked. Patches are left out, so that editing one asks nothing again."""
+    """Hash the versions that choose the modules. Editing a patch must not repeat the check."""
     deciding = [component for component in lock.components.values() if component.name in DECIDING]
     sources = [
         [c.name, c.version, c.source and getattr(c.source.pin, "commit", "")] for c in deciding
@@ -121,7 +121,7 @@ def _ask(
     questions: list[Question],
     folders: Mapping[str, Path],
 ) -> list[Answer]:
-    """Ask our own wheels, which are in no release yet, on top of the locked dependencies."""
+    """Run the check on newly built wheels and the locked dependencies. There is no release yet."""
     host, log = project.host, project.home.logs / f"models-{project.name}.log"
     log.unlink(missing_ok=True)
     dependencies = environments.wheels_for(host, lock.runtime.packages)

@@ -1,4 +1,4 @@
-"""Give every node the image for a server, once it is known that the model can start from it."""
+"""Check that a model will start, make its server's image, and give that to every node."""
 
 from collections.abc import Sequence
 
@@ -90,7 +90,7 @@ def _check(project: Project, question: Question, release: Release, image: str = 
         verdict = check_model(project, question, release, image)
         for warning in verdict.warnings:
             console.warn(f"{warning.message} {warning.hint}".strip())
-        verdict.raise_problems()
+        raise_all([Failure(problem.message, problem.hint) for problem in verdict.problems])
     except Failure as failure:
         failure.hint = f"{failure.hint}\n{skip}" if failure.hint else skip
         raise
@@ -102,7 +102,7 @@ def _check(project: Project, question: Question, release: Release, image: str = 
 
 
 def _ship(image: str, options: LaunchOptions) -> None:
-    """Copy the image to the other nodes. One that only they have is used as it is."""
+    """Copy the image to the other nodes, unless this machine lacks it: they may have it already."""
     others = [host for host in options.hosts if not host.is_local]
     if others and inspect_node(LOCALHOST, image, options.engine).image:
         deliveries = ship(image, others, options.engine).deliveries
