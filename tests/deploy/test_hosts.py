@@ -48,7 +48,7 @@ def test_hosts_kept_in_the_workspace(workspace, encoding):
     [
         (None, "there is no"),
         ("hosts = [a]", "line 1"),
-        ('hosts = "a"', "must be a list"),
+        ('hosts = "a"', "hosts: Input should be a valid list"),
         ('host = ["a"]', "unknown key 'host'"),
         ('format = 2\nhosts = ["a"]', "needs a newer sparkwheels"),
     ],

@@ -14,9 +14,11 @@ from deploy.rig import wait_until
 from serving.hub import COMMIT, MODEL, WEIGHTS
 from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.deploy.shipping.copy_files import copy_files
+from sparkwheels.serving.check import model_files
 from sparkwheels.serving.downloads import blobs
 from sparkwheels.serving.downloads.download import download_model
 from sparkwheels.serving.downloads.listing import Wanted
+from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.util.errors import BadInput, Failure, Unreachable
 from support import sparkwheels
 
@@ -133,6 +135,12 @@ def test_only_the_form_of_weights_that_vllm_reads_is_fetched(hub, fetch, wanted,
     hub.models[MODEL]["consolidated.safetensors"] = b"Mistral's form"
     fetch(**wanted)
     assert [name for name, _ in hub.downloads if name.endswith(".safetensors")] == weights
+
+
+def test_the_check_gets_a_quantised_models_config_without_safetensors(hub, home):
+    hub.models[MODEL] = {"config.json": b'{"quantization_config": {}}', "pytorch_model.bin": b"w"}
+    folder = model_files.locate(home, ModelSource("model", MODEL, COMMIT, MODEL))
+    assert [path.name for path in folder.glob("[!.]*")] == ["config.json"]
 
 
 def test_a_quantisation_must_exist(hub, fetch, go_offline):

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparkwheels.engines.commands import Mount
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving import vllm_flags
+from sparkwheels.serving.config_file import with_config_settings
 from sparkwheels.serving.model_recipes.model_recipe import parse_recipe
 from sparkwheels.serving.model_recipes.recipe_collections import open_collections
 from sparkwheels.serving.model_recipes.recipe_command import render_command
@@ -223,6 +225,14 @@ def test_a_config_file_names_sources_too(resolve, tmp_path):
     write(tmp_path / "serve.yaml", "revision: v1\nspeculative-config: {model: a/draft}")
     spec = resolve("command: vllm serve a/b --config /c/serve.yaml", volumes=[f"{tmp_path}:/c"])
     assert [(s.repository, s.revision) for s in spec.sources] == [("a/b", "v1"), ("a/draft", "")]
+
+
+def test_a_config_file_is_not_read_from_outside_its_volume(tmp_path):
+    write(tmp_path / "private.yaml", "revision: hush")
+    (tmp_path / "shared").mkdir()
+    words = ["--config", "/c/../private.yaml"]
+    with pytest.raises(BadInput, match="cannot be read from here"):
+        with_config_settings(words, [Mount(tmp_path / "shared", "/c")])
 
 
 @pytest.mark.parametrize("cache", ["/cache/huggingface", "/root/.cache/huggingface", "$HF_HOME"])

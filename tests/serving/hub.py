@@ -34,7 +34,10 @@ class _Handler(BaseHTTPRequestHandler):
         if "/tree/" in path:
             body = json.dumps([_describe(*file) for file in files.items()]).encode()
         elif path.startswith("/api/"):
-            body = json.dumps({"id": model, "sha": hub.commit}).encode()
+            names = [{"rfilename": name} for name in files]
+            body = json.dumps({"id": model, "sha": hub.commit, "siblings": names}).encode()
+        elif path.partition(f"{hub.commit}/")[2] not in files:
+            body, status = b"", 404
         else:
             name = path.partition(f"{hub.commit}/")[2]
             start = int(self.headers.get("Range", "=0-").partition("=")[2].rstrip("-"))
@@ -45,6 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
                 hub.downloads.append((name, start))
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        if status == 404:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("X-Repo-Commit", hub.commit)
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
         self.end_headers()

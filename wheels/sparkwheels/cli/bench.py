@@ -1,10 +1,10 @@
 """The task that measures a running server."""
 
 from sparkwheels.cli.command import Outcome, command
-from sparkwheels.cli.models import NAME_HELP
+from sparkwheels.cli.models import NAME_HELP, whole_number
 from sparkwheels.core.home import Home
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.errors import Failure
 
 MOST_CLIENTS = 256
 
@@ -14,9 +14,7 @@ def bench(name: str, clients: str = "8") -> Outcome:
     """Measure a running server's time to the first token, and its tokens a second."""
     from sparkwheels.serving.running import servers, speed
 
-    count = int(clients) if clients.strip().isdecimal() else 0
-    if not 1 <= count <= MOST_CLIENTS:
-        raise BadInput(f"--clients is {clients!r}", f"Give a number from 1 to {MOST_CLIENTS}.")
+    count = whole_number("--clients", clients, 1, MOST_CLIENTS)
     server = servers.find_server(Home.find(), name)
     try:
         with console.progress(f"Measuring {server.name}"):

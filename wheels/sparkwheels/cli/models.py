@@ -1,5 +1,6 @@
 """The tasks that download and serve models."""
 
+import math
 from dataclasses import replace
 
 from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list
@@ -14,9 +15,10 @@ MODEL_HELP = "A model recipe (a name, file or URL), a Hub id, or a directory."
 NAME_HELP = "The server, as models.status lists it."
 
 
-def _whole_number(flag: str, text: str) -> int:
-    if not text.isdecimal():
-        raise BadInput(f"{flag} is {text!r}", "Give a whole number.")
+def whole_number(flag: str, text: str, least: int, most: float = math.inf) -> int:
+    if not (text.strip().isdecimal() and least <= int(text) <= most):
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise BadInput(f"{flag} is {text!r}", f"Give a whole number {limits}.")
     return int(text)
 
 
@@ -28,8 +30,7 @@ def serve(model: str, flags: ServeFlags, remainder: tuple[str, ...] = ()) -> Out
     from sparkwheels.serving.running.request import make_request
 
     workspace = find_workspace()
-    if not _whole_number("--timeout", flags.timeout):
-        raise BadInput("--timeout is 0", "Give 1 or more seconds.")
+    whole_number("--timeout", flags.timeout, 1)
     if flags.tag:
         flags = replace(flags, tag=choose_reference(flags.profile, flags.release, flags.tag))
     request = make_request(workspace, model, remainder, host_list(flags.hosts), flags)
@@ -113,7 +114,7 @@ def logs(name: str, lines: str = "200", follow: bool = False) -> Outcome:
     from sparkwheels.deploy.containers.detached import Container, following_logs
     from sparkwheels.serving.running import servers, status
 
-    count = _whole_number("--lines", lines) or None
+    count = whole_number("--lines", lines, 0) or None
     server = servers.find_server(Home.find(), name)
     nodes = status.node_statuses(server)
     for node in nodes:

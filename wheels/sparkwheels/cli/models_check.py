@@ -7,10 +7,9 @@ from pathlib import Path
 from sparkwheels.cli.cluster import named_hosts
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags, find_workspace
-from sparkwheels.cli.models import MODEL_HELP
+from sparkwheels.cli.models import MODEL_HELP, whole_number
 from sparkwheels.serving.running.flags import SET_HELP
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput
 from sparkwheels.util.process import quote
 
 
@@ -45,12 +44,9 @@ def check(
     from sparkwheels.workflows.models.check_model import check_model, image_to_ask
     from sparkwheels.workflows.project import Project
 
-    if nodes and not (nodes.isdecimal() and 0 < int(nodes) <= 64):
-        raise BadInput(f"--nodes is {nodes!r}", "Give a whole number from 1 to 64.")
-    workspace = find_workspace()
-    count = int(nodes) if nodes else None
+    count = whole_number("--nodes", nodes, 1, 64) if nodes else None
     spec = resolve_model(
-        workspace,
+        find_workspace(),
         model,
         settings=set,
         flags=remainder,

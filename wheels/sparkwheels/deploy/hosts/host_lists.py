@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dotenv.parser import parse_stream
-from pydantic import ValidationError
 
 from sparkwheels.deploy.hosts.host import Host
-from sparkwheels.profile.user_files import Format
+from sparkwheels.profile.user_files import Format, parsing
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
@@ -49,8 +48,10 @@ def read_host_list(flag: str, workspace: Workspace) -> HostList:
     else:
         return HostList(_parse_hosts(_split(flag)))
     text = files.read_text(path)
-    with about(str(path)):
-        return _parse_toml(text) if path.suffix == ".toml" else _parse_env(text)
+    with parsing(path, 'Write it like: hosts = ["a", "b"]'), about(str(path)):
+        if path.suffix == ".toml":
+            return HostList(_parse_hosts(HostsFile.model_validate(tomllib.loads(text)).hosts))
+        return _parse_env(text)
 
 
 def _workspace_file(folder: Path) -> Path:
@@ -61,19 +62,6 @@ def _workspace_file(folder: Path) -> Path:
         f"there is no {folder / HOSTS_FILE}, and no {ENV_FILE}",
         f'Pass --hosts a,b, or write {HOSTS_FILE} with the line: hosts = ["a", "b"]',
     )
-
-
-def _parse_toml(text: str) -> HostList:
-    try:
-        return HostList(_parse_hosts(HostsFile.model_validate(tomllib.loads(text)).hosts))
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(str(error)) from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "value_error":
-            raise BadInput(str(first["ctx"]["error"])) from error
-        message, hint = "hosts must be a list of names", 'Write it like: hosts = ["a", "b"]'
-        raise BadInput(message, hint) from error
 
 
 def _parse_env(text: str) -> HostList:

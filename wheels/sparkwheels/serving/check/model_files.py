@@ -3,6 +3,7 @@
 import json
 import struct
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from sparkwheels.core.home import Home
 from sparkwheels.serving.model_recipes.model_sources import ModelSource
 from sparkwheels.util import console, files
-from sparkwheels.util.errors import BadInput, Unreachable
+from sparkwheels.util.errors import BadInput, Unreachable, about
 from sparkwheels.util.frozen import fingerprint
 
 SMALL = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
@@ -86,12 +87,14 @@ def _from_hub(home: Home, model: str, revision: str, offline: bool) -> Path:
 
 def _download(model: str, revision: str, folder: Path) -> None:
     import huggingface_hub as hub
-    from huggingface_hub import errors
+    from huggingface_hub.errors import NotASafetensorsRepoError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    from sparkwheels.serving.downloads.listing import asking_hub
+
     disable_progress_bars()
-    try:
-        with console.progress(f"Fetching {model}'s configuration"), files.atomic(folder) as partial:
+    with console.progress(f"Fetching {model}'s configuration"), files.atomic(folder) as partial:
+        with about(model), asking_hub(revision):
             hub.snapshot_download(
                 model,
                 revision=revision,
@@ -100,17 +103,10 @@ def _download(model: str, revision: str, folder: Path) -> None:
                 ignore_patterns=["*/*"],
             )
             if _is_quantised(partial):
-                _write_header(hub.get_safetensors_metadata(model, revision=revision), partial)
-            files.remove(folder)
-    except errors.GatedRepoError as error:
-        hint = "Accept its licence on huggingface.co, and set HF_TOKEN."
-        raise Unreachable(f"{model} is gated", hint) from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-        hint = "Check the spelling. For a private model, set HF_TOKEN."
-        raise Unreachable(f"the Hub has no {model} at revision {revision}", hint) from error
-    except (OSError, errors.NotASafetensorsRepoError) as error:
-        hint = "Check the name and the network, or give a directory that holds the model."
-        raise Unreachable(f"{model} could not be fetched: {error!s:.300}", hint) from error
+                with suppress(NotASafetensorsRepoError):  # Its weights are in another format.
+                    metadata = hub.HfApi().get_safetensors_metadata(model, revision=revision)
+                    _write_header(metadata, partial)
+        files.remove(folder)
 
 
 def _is_quantised(folder: Path) -> bool:

@@ -78,8 +78,7 @@ def mounts_on(host: Host, spec: ModelSpec, results: Sequence[Distributed]) -> li
         holds_model = any(source.volume == volume for source in spec.sources)
         # The user's own recipe names the same path on every node, but others get a model's copy.
         if volume.named_by == "recipe" and (host.is_local or not holds_model):
-            mode = "ro" if volume.read_only or holds_model else "rw"
-            mounts.append(Mount(volume.source, volume.destination, mode))
+            mounts.append(volume.mount._replace(mode="ro") if holds_model else volume.mount)
     by_target: dict[str, Mount] = {}
     for mount in mounts:  # Keep the first mount of each path, because an engine refuses a second.
         by_target.setdefault(os.path.normpath(mount.target), mount)

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -95,7 +95,7 @@ class Listing:
 
 def ask_hub(wanted: Wanted) -> Listing:
     api, repository = hub.HfApi(), wanted.repository
-    try:
+    with asking_hub(wanted.revision):
         info = api.model_info(repository, revision=wanted.revision, timeout=HUB_SECONDS)
         files = {
             file.path: (file.size, file.lfs.sha256 if file.lfs else file.blob_id)
@@ -106,19 +106,26 @@ def ask_hub(wanted: Wanted) -> Listing:
         for name in wanted.choose(list(files))[-1:]:
             url = hub.hf_hub_url(repository, name, revision=info.sha)
             hub.get_hf_file_metadata(url, timeout=HUB_SECONDS)
-    except BadInput:
+    return Listing(str(info.sha), files)
+
+
+@contextmanager
+def asking_hub(revision: str) -> Iterator[None]:
+    """Turn huggingface_hub's errors into ours."""
+    try:
+        yield
+    except Failure:
         raise
     except hub_errors.GatedRepoError:
         hint = "Accept its licence on huggingface.co, and set HF_TOKEN."
         raise Gone("it is gated", hint) from None
     except (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError):
         hint = "Check the spelling. For a private model, set HF_TOKEN."
-        raise Gone(f"the Hub has no such model at revision {wanted.revision}", hint) from None
+        raise Gone(f"the Hub has no such model at revision {revision}", hint) from None
     except Exception as error:  # Its HTTP library differs between versions, and so do the errors.
         hint = "Check the network, or name a directory that holds the model."
         cause = hide_passwords(str(error))
         raise Unreachable(f"the Hub did not answer: {cause:.200}", hint) from None
-    return Listing(str(info.sha), files)
 
 
 def cached_commit(root: Path, revision: str) -> str | None:

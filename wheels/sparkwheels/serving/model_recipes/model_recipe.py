@@ -153,7 +153,7 @@ def _executor_volumes(fields: dict[str, Any]) -> tuple[str, ...]:
     return _volumes(executor)
 
 
-def load_yaml(text: str) -> dict[str, Any]:
+def load_yaml(text: str, kind: str = "a model recipe") -> dict[str, Any]:
     """Parse a table of settings within our limits, and normalise its keys."""
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"it is longer than {MAX_CHARACTERS:,} characters", "Is it the right file?")
@@ -170,7 +170,7 @@ def load_yaml(text: str) -> dict[str, Any]:
         hint = "A model recipe is YAML: indent with spaces, and quote a value that has ': ' in it."
         raise BadInput(f"{where}{problem}", hint) from None
     if not isinstance(document, dict):
-        raise BadInput("it is not a model recipe", "Expected YAML with `model` or `command`.")
+        raise BadInput(f"it is not {kind}", "Expected YAML with `model` or `command`.")
     if len(document) > MAX_LIST_ITEMS:
         raise BadInput(f"it has over {MAX_LIST_ITEMS} fields", "Is it the right file?")
     return {setting_name(str(key)): value for key, value in document.items()}

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +13,11 @@ from sparkwheels.deploy.containers.launch import MODELS
 from sparkwheels.image.naming import WORKSPACE_DIR
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving import vllm_flags
-from sparkwheels.serving.model_recipes.model_recipe import MAX_LIST_ITEMS, load_yaml
+from sparkwheels.serving.config_file import read_config
+from sparkwheels.serving.model_recipes.model_recipe import MAX_LIST_ITEMS
 from sparkwheels.serving.model_recipes.origin import HUB_ID, RecipeOrigin
 from sparkwheels.serving.model_recipes.volumes import CACHE_MOUNTS, Volume
-from sparkwheels.util import files
-from sparkwheels.util.errors import BadInput, about
+from sparkwheels.util.errors import BadInput
 
 CONTAINER_HUB = f"{MODELS}/hub"
 _SNAPSHOT_PATH = re.compile(
@@ -96,7 +97,9 @@ def locate_sources(
     named_by_user: Collection[str],
 ) -> tuple[list[ModelSource], list[str]]:
     """Return the sources, the model first, and the words with each relative path made absolute."""
-    with_config = [*_flags_in_config(words, volumes), *words]
+    config_name = vllm_flags.value_of(words, vllm_flags.CONFIG_FILE) or ""
+    config = read_config(config_name, [volume.mount for volume in volumes]) or {}
+    with_config = [*chain(*config.values()), *words]
     revision = vllm_flags.value_of(with_config, "--revision") or ""
     named = [ModelSource("model", model, revision), *named_by_flags(with_config)]
     # Any other flag, such as a chat template, may name a file of a snapshot.
@@ -112,24 +115,6 @@ def locate_sources(
         sources.append(located)
     sources += [_in_snapshot(ModelSource("config", match[0]), match) for match in snapshots]
     return list(dict.fromkeys(sources)), words
-
-
-def _flags_in_config(words: Sequence[str], volumes: Sequence[Volume]) -> list[str]:
-    """Return the settings of a --config file as flags, if one of the volumes holds it."""
-    name = vllm_flags.value_of(words, vllm_flags.CONFIG_FILE) or ""
-    candidates = [volume.on_host(name) for volume in volumes]
-    path = next((path for path in candidates if path and os.path.isfile(path)), None)
-    if not path:
-        return []
-    with about(name):
-        settings = load_yaml(files.read_text(path))
-    flags = []
-    for key, given in settings.items():
-        values = given if isinstance(given, list) else [given]
-        flags.append(f"--{key}")
-        for value in values:
-            flags.append(value if isinstance(value, str) else json.dumps(value, default=str))
-    return flags
 
 
 def _locate(source: ModelSource, origin: RecipeOrigin, volumes: Sequence[Volume]) -> ModelSource:

@@ -15,7 +15,7 @@ from pydantic import ValidationError, model_validator
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin
-from sparkwheels.profile.user_files import Format
+from sparkwheels.profile.user_files import Format, parsing
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving.model_recipes.model_recipe import SUFFIXES
 from sparkwheels.sources import Vault, redact_url
@@ -124,15 +124,8 @@ def _read_settings(path: Path) -> CollectionSettings:
     if not path.exists():
         return CollectionSettings()
     hint = 'Write it like: [collections.NAME], and under that path = "FOLDER" or git = "URL".'
-    try:
+    with parsing(path, hint):
         return CollectionSettings.model_validate(tomllib.loads(files.read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path}: {error}", hint) from None
-    except ValidationError as error:
-        fault = error.errors()[0]
-        parts = [str(path), ".".join(map(str, fault["loc"])), fault["msg"]]
-        message = ": ".join(part.removeprefix("Value error, ") for part in parts if part)
-        raise BadInput(message, hint) from None
 
 
 def _read_lock(path: Path) -> CollectionLock:

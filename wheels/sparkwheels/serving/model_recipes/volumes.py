@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from sparkwheels.engines.commands import Mount
 from sparkwheels.scripts import inspect_host
 from sparkwheels.serving.model_recipes.origin import RecipeOrigin
 from sparkwheels.util.errors import BadInput
@@ -22,6 +23,10 @@ class Volume:
     read_only: bool = True
     # A collection's volume is copied to the other nodes, because they lack the collection.
     named_by: Literal["user", "recipe", "collection"] = "user"
+
+    @property
+    def mount(self) -> Mount:
+        return Mount(self.source, self.destination, "ro" if self.read_only else "rw")
 
     def on_host(self, container_path: str) -> Path | None:
         """Return the host's path for a path in the container, if this volume holds it."""

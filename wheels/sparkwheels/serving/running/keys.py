@@ -15,9 +15,7 @@ def key_for(home: Home, name: str) -> str:
         if key := _made_key(home, name):
             return key
         key = f"sk-{secrets.token_urlsafe(32)}"
-        with files.atomic(_key_file(home, name)) as partial:
-            partial.touch(0o600)
-            partial.write_text(f"{key}\n")
+        files.write_secret(_key_file(home, name), f"{key}\n")
         return key
 
 

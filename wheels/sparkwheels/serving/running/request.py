@@ -34,7 +34,7 @@ class ServeRequest:
             hint = "Choose another with --name."
             raise BadInput(f"a server cannot be called {ALL}: that means every server", hint)
         # A --config file may lie in any of these.
-        mounts = [Mount(volume.source, volume.destination) for volume in spec.volumes]
+        mounts = [volume.mount for volume in spec.volumes]
         mounts += [Mount(spec.directory, spec.model)] if spec.directory else []
         options = replace(self.options, volumes=(*mounts, *self.options.volumes))
         env = spec.env | OFFLINE
