@@ -201,6 +201,15 @@ def test_a_broken_file_is_repaired_and_kept_beside(hub, fetch, name, content):
     assert Path(f"{path}.damaged").read_bytes() == content
 
 
+def test_smaller_weights_of_the_users_are_not_deleted(hub, fetch):
+    hub.models[MODEL] = {"config.json": b"{}", "pytorch_model.bin": b"in 32 bits each"}
+    path = fetch().snapshot / "pytorch_model.bin"
+    replace_link(path, b"in 16 bits")
+    fetch()
+    assert path.read_bytes() == b"in 32 bits each"
+    assert Path(f"{path}.damaged").read_bytes() == b"in 16 bits"
+
+
 @pytest.mark.parametrize(
     ("arrived", "sent"),
     [(WEIGHTS[:HALF], HALF), (bytes(HALF), len(WEIGHTS))],

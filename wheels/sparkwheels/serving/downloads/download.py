@@ -123,7 +123,7 @@ def _complete(model: CachedModel, *, may_fetch: bool) -> CachedModel:
 
 
 def _find_edits(model: CachedModel, kept: list[str]) -> dict[str, tuple[int, str]]:
-    """Return the size and hash of each kept file that is not the Hub's. Delete broken weights."""
+    """Return the size and hash of each kept file that is not the Hub's. Set broken ones aside."""
     hashes, edited = file_store.KnownHashes(model.root / HASH_RECORD), {}
     for name, (size, digest) in model.listing.files.items():
         path = model.snapshot / name
@@ -133,7 +133,7 @@ def _find_edits(model: CachedModel, kept: list[str]) -> dict[str, tuple[int, str
         if blob.exists() and blob.samefile(path):  # `protect` linked it as the Hub's file.
             blob.unlink()
         if name.endswith(WEIGHTS) and _are_broken_weights(path, size):
-            path.unlink()
+            cache_edits.set_aside(path)
         else:
             edited[name] = (path.stat().st_size, hashes.hash_of(path, digest))
     if kept:
