@@ -81,6 +81,12 @@ def test_the_users_key_is_used_and_no_secret_is_printed(ask, home, words, flags)
     assert "hush" not in json.dumps([command.words, printed.data, printed.text])
 
 
+def test_a_key_in_a_recipe_is_only_among_the_secrets(ask, home):
+    command = ask(recipe=RECIPE + "env: {VLLM_API_KEY: hush}").command(home)
+    assert command.secrets == {"VLLM_API_KEY": "hush"}
+    assert "hush" not in command.env.values()  # The container that compiles kernels gets these.
+
+
 @pytest.mark.parametrize(
     ("words", "flags", "cause"),
     [

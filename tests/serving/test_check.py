@@ -45,7 +45,7 @@ for number, (model, *flags) in enumerate(request["questions"]):
         "files": sorted(os.listdir(f"{folder}/models/{model}")),
         "flags": flags,
         "gpu": request["gpu"]["name"],
-        "variables": sorted(set(os.environ) & {"VLLM_A", "LD_PRELOAD"}),
+        "variables": sorted(set(os.environ) & {"VLLM_A", "LD_PRELOAD", "VLLM_API_KEY"}),
         "routes": len(open("/proc/net/route").readlines()[1:]),
         "can_write": os.access("bytecode", os.W_OK),
     }
@@ -104,7 +104,7 @@ def witness(tmp_path, home, tmp_path_factory, monkeypatch):
 
 
 def test_the_dry_run_gets_no_code_and_only_vllms_variables(witness, model):
-    with_env = about(model, "--a", VLLM_A="1", LD_PRELOAD="x.so")
+    with_env = about(model, "--a", VLLM_A="1", LD_PRELOAD="x.so", VLLM_API_KEY="hush")
     first, second, third = witness("host", about(model), with_env, about(model, "--b"))
     assert first["files"] == ["config.json", "w.safetensors"]
     assert first["gpu"] == "NVIDIA GB10"

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from sparkwheels.core.device import GB10, Device, device_for
 from sparkwheels.core.platforms import Arch
 from sparkwheels.engines import Sandbox
+from sparkwheels.scripts.key_guard import KEY_VARIABLE
 from sparkwheels.serving.check import model_files
 from sparkwheels.serving.check.dry_run.answer import Answer
 from sparkwheels.serving.check.question import Question
@@ -100,6 +101,7 @@ def _ask_together(
     request = {**hardware, "questions": [_arguments(question) for question in questions]}
     (work / "request.json").write_text(json.dumps(request))
     env = questions[0].variables | _variables(sandbox, device.arch)
+    env.pop(KEY_VARIABLE, None)  # It would show on the engine's command line.
     sandbox = sandbox.adding(env, {"lib/dry_run": DRY_RUN})
     sandbox.run("Asking vLLM", "python", "-P", "-m", "dry_run", sandbox.path("check"))
     return [parse_answer((work / f"{n}.json").read_bytes()) for n in range(len(questions))]

@@ -55,6 +55,7 @@ def secure_command(
     words = with_config_settings(words, options.volumes)
     env = {key: value for key, value in recipe_env.items() if not key.startswith("SPARKWHEELS_")}
     variables = {**env, **options.env, **options.secrets}
+    env.pop(KEY_VARIABLE, None)  # `env` shows on command lines. The key goes into `secrets`.
     host = _choose_host(words, expose)
     keys = _given_keys(words, variables)
     if keys and no_key:
