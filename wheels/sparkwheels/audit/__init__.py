@@ -5,7 +5,6 @@ Every profile imports `policy`, so the readers are imported only when an audit r
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 
 from sparkwheels.audit.policy import Policy
 from sparkwheels.audit.render import render
@@ -22,7 +21,7 @@ def check(
     archs: Sequence[Arch],
     driver: int,
     policy: Policy,
-    dependencies: Mapping[str, str] = MappingProxyType({}),
+    dependencies: Mapping[str, str] = {},
     cache: Path | None = None,
     upstream: Upstream = NO_UPSTREAM,
     stack: Stack = SPARK,

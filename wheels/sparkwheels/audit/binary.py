@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Iterable
 from typing import IO
 
 from elftools.common.exceptions import ELFError
@@ -10,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
 from sparkwheels.audit import device
-from sparkwheels.audit.device import Fatbin
+from sparkwheels.audit.device import DeviceImage, Fatbin
 from sparkwheels.audit.families import NO_FAMILIES, Classifier
 from sparkwheels.core.fatbin import FATBIN_MAGIC, MAX_IMAGE_BYTES, Unreadable
 from sparkwheels.util.frozen import Frozen
@@ -29,6 +30,9 @@ class Binary(Frozen):
     fatbins: tuple[Fatbin, ...] = ()  # Those with kernels.
     unreadable: str | None = None  # The reason, if it is damaged.
 
+    def images(self) -> list[DeviceImage]:
+        return [image for fatbin in self.fatbins for image in fatbin]
+
 
 def read_binary(file: IO[bytes], classifier: Classifier = NO_FAMILIES) -> Binary:
     """Read a file that starts with one of MAGICS."""
@@ -38,13 +42,13 @@ def read_binary(file: IO[bytes], classifier: Classifier = NO_FAMILIES) -> Binary
     try:
         if head.startswith(FATBIN_MAGIC):
             fatbins = device.read_fatbins(file, 0, size, classifier)
-            return Binary(loose=True, fatbins=_with_kernels(*fatbins))
+            return Binary(loose=True, fatbins=_with_kernels(fatbins))
         if head[18:] != _CUDA_MACHINE:
             return _read_library(file, classifier)
         if size > MAX_IMAGE_BYTES:
             raise Unreadable(f"it is larger than {MAX_IMAGE_BYTES >> 30} GiB")
         cubin = device.read_cubin(head + file.read(), classifier)
-        return Binary(loose=True, fatbins=_with_kernels((cubin,)))
+        return Binary(loose=True, fatbins=_with_kernels([(cubin,)]))
     except Unreadable as error:
         return Binary(unreadable=str(error))
     except (ELFError, struct.error, ValueError, LookupError, OverflowError):
@@ -74,9 +78,9 @@ def _read_library(file: IO[bytes], classifier: Classifier) -> Binary:
         symbol_versions=tuple(sorted(versions)),
         needed=tuple(needed),
         soname=soname,
-        fatbins=_with_kernels(*fatbins),
+        fatbins=_with_kernels(fatbins),
     )
 
 
-def _with_kernels(*fatbins: Fatbin) -> tuple[Fatbin, ...]:
+def _with_kernels(fatbins: Iterable[Fatbin]) -> tuple[Fatbin, ...]:
     return tuple(fatbin for fatbin in fatbins if any(image.kernels for image in fatbin))

@@ -37,7 +37,7 @@ class Contents(Frozen):
     binaries: dict[str, Binary]
 
 
-class Member(Frozen):
+class HashedMember(Frozen):
     sha256: str
     binary: Binary | None = None
 
@@ -79,9 +79,8 @@ class WheelReader:
                     )
                 return files.decode(archive.read(name), errors="replace")
 
-            metadata, wheel = (
-                HeaderParser().parsestr(text(name)) for name in ("METADATA", "WHEEL")
-            )
+            metadata = HeaderParser().parsestr(text("METADATA"))
+            wheel = HeaderParser().parsestr(text("WHEEL"))
             return Contents(
                 dist_info=dist_infos[0],
                 name=metadata.get("Name", "").strip(),
@@ -95,15 +94,14 @@ class WheelReader:
                 binaries={name: m.binary for name, m in sorted(members.items()) if m.binary},
             )
 
-    def _read_member(self, path: Path, archive: ZipFile, info: ZipInfo) -> Member:
+    def _read_member(self, path: Path, archive: ZipFile, info: ZipInfo) -> HashedMember:
         if not self._cache.root or info.file_size < CHUNK_BYTES:
             return self._inflate(archive, info)
         digest = packed_digest(path, info)
-        return self._cache.get(Member, digest) or self._cache.put(
-            self._inflate(archive, info), digest
-        )
+        known = self._cache.get(HashedMember, digest)
+        return known or self._cache.put(self._inflate(archive, info), digest)
 
-    def _inflate(self, archive: ZipFile, info: ZipInfo) -> Member:
+    def _inflate(self, archive: ZipFile, info: ZipInfo) -> HashedMember:
         with archive.open(info) as source, SpooledTemporaryFile(IN_MEMORY_BYTES) as copy:
             digest = hashlib.sha256()
             chunk = source.read(CHUNK_BYTES)
@@ -115,12 +113,12 @@ class WheelReader:
                 chunk = source.read(CHUNK_BYTES)
             sha256 = digest.hexdigest()
             if not compiled:
-                return Member(sha256=sha256)
+                return HashedMember(sha256=sha256)
             if not (binary := self._cache.get(Binary, sha256)):
                 binary = read_binary(copy, self._classifier)
                 if not binary.loose:  # Bare cubins are too many to cache, and quick to read.
                     self._cache.put(binary, sha256)
-            return Member(sha256=sha256, binary=binary)
+            return HashedMember(sha256=sha256, binary=binary)
 
 
 def _compiled_against(record: str) -> str | None:
@@ -132,7 +130,7 @@ def _compiled_against(record: str) -> str | None:
 
 
 def _record_faults(
-    record: str, dist_info: str, archive: ZipFile, members: Mapping[str, Member]
+    record: str, dist_info: str, archive: ZipFile, members: Mapping[str, HashedMember]
 ) -> Iterator[str]:
     try:
         rows = {row[0]: [*row[1:], "", ""] for row in csv.reader(io.StringIO(record, None)) if row}

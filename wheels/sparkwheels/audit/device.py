@@ -10,14 +10,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
-from sparkwheels.audit.families import Classifier, Kind
+from sparkwheels.audit.families import Classifier, KernelKind
 from sparkwheels.core.fatbin import LTO_IR, FatbinEntry, Unreadable, find_fatbins, read_entries
 from sparkwheels.core.platforms import Arch
 from sparkwheels.util.frozen import Frozen
 
 _SECTION = struct.Struct("<II16xQQI20x")
 _SYMBOL = struct.Struct("<IBBH16x")
-_SYMBOL_TABLE, _FUNCTION, _IS_KERNEL = 2, 2, 0x10
+_SYMBOL_TABLE, _NOTE, _CUDA_COMPAT = 2, 7, 0x70000086  # Types of section.
+_FUNCTION, _IS_KERNEL = 2, 0x10
 
 # Any file that includes CUB gets this empty kernel, so it is not counted.
 _PLACEHOLDER = re.compile(r"_ZN3cub\w*11EmptyKernelIvEEvv$")
@@ -30,7 +31,7 @@ class DeviceImage(Frozen):
     ptx: tuple[int, int] | None = None  # The PTX version; None for machine code.
     cuda: int | None = None  # CUDA's major version. Only cubins of CUDA 13 or later record it.
     kernels: int
-    families: tuple[tuple[Kind, int], ...] = ()
+    families: tuple[tuple[KernelKind, int], ...] = ()
 
     @property
     def name(self) -> str:
@@ -89,7 +90,7 @@ def read_cubin(data: bytes, classifier: Classifier, arch: Arch | None = None) ->
         if other & _IS_KERNEL and info & 0xF == _FUNCTION and defined_in
     ]
     # Read only notes and attributes, which skips the many sections that each kernel has.
-    notes = {text(names, s.name): body(s) for s in sections if s.type in (7, 0x70000086)}
+    notes = {text(names, s.name): body(s) for s in sections if s.type in (_NOTE, _CUDA_COMPAT)}
     info = notes.get(".note.nv.cuinfo")
     return _image(
         arch or _cubin_arch(data, notes.get(".nv.compat", b"")),

@@ -12,7 +12,7 @@ _MAINLOOP = re.compile(r"MainloopSm(90|100|120)")
 _GENERATIONS = {"90": (90, 100), "100": (100, 120), "120": (120, 130)}
 
 
-class Kind(NamedTuple):
+class KernelKind(NamedTuple):
     """A family's kernels, written for the GPUs from sm_`first` up to, not including, sm_`end`."""
 
     family: str
@@ -26,15 +26,15 @@ class Classifier:
         # Cache the results, since each architecture's image repeats the same symbols.
         self.classify = lru_cache(maxsize=4096)(self._classify)
 
-    def _classify(self, symbol: str) -> Kind | None:
+    def _classify(self, symbol: str) -> KernelKind | None:
         for name, family in self._families.items():
             if all(re.search(mark, symbol) for mark in family.marks):
                 # A CUTLASS kernel for another generation compiles to a stub, which is of no use.
                 if guard := _GUARD.search(symbol):
-                    return Kind(name, int(guard[1]), int(guard[2]))
+                    return KernelKind(name, int(guard[1]), int(guard[2]))
                 if mainloop := _MAINLOOP.search(symbol):
-                    return Kind(name, *_GENERATIONS[mainloop[1]])
-                return Kind(name)
+                    return KernelKind(name, *_GENERATIONS[mainloop[1]])
+                return KernelKind(name)
         return None
 
 

@@ -77,6 +77,7 @@ def _wheel_findings(
 
 
 def _archs_without_kernels(package: Package, archs: Sequence[Arch]) -> str:
+    """Name the archs that can load none of a wheel's kernels, or return "" if all can."""
     binaries = package.contents.binaries.values()
     names = [
         arch.sm for arch in archs if not any(kernels.has_kernels_for(b, arch) for b in binaries)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from sparkwheels.audit.binary import Binary
-from sparkwheels.audit.families import Kind
+from sparkwheels.audit.families import KernelKind
 from sparkwheels.audit.report import Counts, FatbinVerdict, Finding, Library, Loading, total
 from sparkwheels.audit.rules import Choice, choose, fits
 from sparkwheels.audit.upstream import Family
@@ -21,13 +21,13 @@ def is_unloadable(binary: Binary, archs: Sequence[Arch]) -> bool:
 
 def has_kernels_for(binary: Binary, arch: Arch) -> bool:
     """Say whether the arch could load any of its kernels, given a new enough driver."""
-    return any(image.kernels and fits(image, arch) for fatbin in binary.fatbins for image in fatbin)
+    return any(image.kernels and fits(image, arch) for image in binary.images())
 
 
 def count(path: str, binary: Binary, archs: Sequence[Arch], driver: int) -> Library:
     """Count a library's kernels: by image, and by what each arch can do with them."""
     compiled: Counter[str] = Counter()
-    images = (image for fatbin in binary.fatbins for image in fatbin if image.kernels)
+    images = (image for image in binary.images() if image.kernels)
     for image in sorted(images, key=lambda image: (bool(image.ptx), image.arch)):
         compiled[image.name] += image.kernels
     on = {str(arch): _loading(binary, arch, driver) for arch in archs}
@@ -38,7 +38,7 @@ def findings_of_library(
     path: str, binary: Binary, archs: Sequence[Arch], driver: int, known: Mapping[str, Family]
 ) -> Iterator[Finding]:
     if is_unloadable(binary, archs):
-        images = [image for fatbin in binary.fatbins for image in fatbin]
+        images = binary.images()
         families = _titles(known, (kind.family for image in images for kind, _ in image.families))
         yield Finding(
             id=f"unloadable:{path}",
@@ -99,7 +99,7 @@ def ptx_findings(
         families = {family for family, _ in _families(choice, arch)}
         if choice.image.ptx:
             loaded_as_ptx |= families
-        # PTX with an `a` suffix serves only the GPU that has the machine code already.
+        # PTX with an `a` suffix fits only this GPU, which loads the machine code instead.
         elif any(image.ptx and image.arch.suffix == "a" and fits(image, arch) for image in fatbin):
             with_spare_ptx |= families
     for family in native:
@@ -121,7 +121,7 @@ def stub_findings(
 ) -> Iterator[Finding]:
     """Find the forbidden families that are present, with no kernel written for any arch."""
     for family in forbidden:
-        images = (image for binary in binaries for fatbin in binary.fatbins for image in fatbin)
+        images = (image for binary in binaries for image in binary.images())
         kinds = {kind for image in images for kind, _ in image.families if kind.family == family}
         if kinds and not any(_is_written_for(kind, arch) for kind in kinds for arch in archs):
             gpus = join([arch.sm for arch in archs], "or")
@@ -164,7 +164,7 @@ def _families(choice: Choice, arch: Arch) -> Iterator[tuple[str, int]]:
             yield kind.family, number
 
 
-def _is_written_for(kind: Kind, arch: Arch) -> bool:
+def _is_written_for(kind: KernelKind, arch: Arch) -> bool:
     return kind.first <= 10 * arch.major + arch.minor < kind.end
 
 
@@ -183,9 +183,8 @@ def _too_new_message(
     by_arch: Counter[Arch] = Counter()
     for arch, choice in choices:
         by_arch[arch] += choice.image.kernels
-    titles = _titles(
-        known, (name for arch, choice in choices for name, _ in _families(choice, arch))
-    )
+    families = (name for arch, choice in choices for name, _ in _families(choice, arch))
+    titles = _titles(known, families)
     most = max(by_arch.values())
     heading = f"{join(titles)}: " if titles else ""
     subject = f"1 kernel of {path} reaches" if most == 1 else f"{most:,} kernels of {path} reach"

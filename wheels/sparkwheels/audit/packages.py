@@ -1,12 +1,11 @@
 """Checks that a wheel is what its name says, suits the Spark's system, and agrees with its set."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.tags import Tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
@@ -72,7 +71,7 @@ def identity_findings(package: Package) -> Iterator[Finding]:
     ]
     if faults:
         yield Finding(id=f"metadata:{package.name}", message=f"{filename}: {_first_few(faults)}")
-    if _expand(contents.tags) != {str(tag) for tag in package.tags}:
+    if _tags(contents.tags) != package.tags:
         message = f"{filename}: its WHEEL file says {', '.join(contents.tags) or 'nothing'}"
         yield Finding(id=f"tag:{package.name}", message=message)
     if contents.record_faults:
@@ -157,10 +156,11 @@ def conflict_findings(
             yield Finding(id=f"conflict:{subject}", message="; ".join(lines))
 
 
-def _expand(tags: Sequence[str]) -> set[str]:
-    """Expand compressed tags, such as "py2.py3-none-any", into single ones."""
-    parts = (tag.lower().split("-") for tag in tags)
-    return {"-".join(one) for part in parts for one in product(*(x.split(".") for x in part))}
+def _tags(texts: Sequence[str]) -> set[Tag]:
+    try:
+        return {tag for text in texts for tag in parse_tag(text)}
+    except ValueError:
+        return set()
 
 
 def _version(text: str) -> Version | None:

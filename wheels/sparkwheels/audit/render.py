@@ -1,6 +1,5 @@
 """Formats an audit's report for the terminal."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
@@ -28,12 +27,9 @@ def render(report: Report) -> list[console.Printable]:
             parts += [console.table((f"family on {arch}", *VERDICTS), rows), ""]
     parts += [f"note: {note}" for note in report.notes]
     for finding in report.findings:
-        if finding.accepted:
-            parts.append(
-                f"accepted {finding.id}\n  {finding.message}\n  Reason: {finding.accepted}"
-            )
-        else:
-            parts.append(f"FAILED {finding.id}\n  {finding.message}")
+        said = f"{finding.id}\n  {finding.message}"
+        reason = finding.accepted
+        parts.append(f"accepted {said}\n  Reason: {reason}" if reason else f"FAILED {said}")
     failed = sum(not finding.accepted for finding in report.findings)
     verdict = f"The audit failed, with {failed} finding{'s' * (failed > 1)}."
     parts.append("The audit passed." if report.ok else verdict)
@@ -67,7 +63,7 @@ def _row(label: str, libraries: Sequence[Library], arch: str) -> Sequence[str]:
     kernels = total(library.on[arch].kernels for library in libraries)
     fatbins = dict(total(library.on[arch].fatbins for library in libraries))
     cells = (f"{count:,} ({fatbins[key]:,})" if fatbins[key] else "-" for key, count in kernels)
-    images = Counter(name for library in libraries for name in library.compiled)
+    images = dict.fromkeys(name for library in libraries for name in library.compiled)
     return label, *cells, " ".join(images)
 
 

@@ -9,8 +9,8 @@ from pydantic import JsonValue, computed_field
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.frozen import Frozen
 
-Verdict = Literal["native", "jit", "too_new", "unloadable"]
-"""Machine code; PTX that the driver compiles; either, for a newer driver; nothing that fits."""
+LoadVerdict = Literal["native", "jit", "too_new", "unloadable"]
+"""`jit` is PTX that the driver compiles. `too_new` fits the GPU, but needs a newer driver."""
 
 
 class Counts(Frozen):
@@ -28,7 +28,7 @@ class Finding(Frozen):
 
 class FatbinVerdict(Frozen):
     images: tuple[str, ...]  # Such as "sm_80" and "compute_80".
-    verdict: Verdict
+    verdict: LoadVerdict
     kernels: int
 
 

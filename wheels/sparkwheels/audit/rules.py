@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sparkwheels.audit.device import DeviceImage, Fatbin
-from sparkwheels.audit.report import Verdict
+from sparkwheels.audit.report import LoadVerdict
 from sparkwheels.core.platforms import Arch
 
 # The first driver branch that compiles each PTX version: the one released with its toolkit.
@@ -31,7 +31,7 @@ BRANCH_STEP = 5
 
 
 class Choice(NamedTuple):
-    verdict: Verdict
+    verdict: LoadVerdict
     image: DeviceImage  # The image that fits best; if none fits, the one with most kernels.
     driver: int | None  # The oldest driver that loads it.
 

@@ -23,14 +23,14 @@ class KernelCache(NamedTuple):
     """A project whose wheel exists only to hold compiled kernels."""
 
     project: str
-    if_empty: str
+    if_empty: str  # What follows if it holds none, for the finding's message.
 
 
 class Upstream(NamedTuple):
-    families: Mapping[str, Family] = {}  # The first that fits takes a kernel.
+    families: Mapping[str, Family] = {}  # A kernel belongs to the first that matches.
     matched_sets: tuple[MatchedSet, ...] = ()
     kernel_caches: tuple[KernelCache, ...] = ()
-    optional_cubins: Mapping[str, str] = {}  # Projects that need none for the GPU, and why not.
+    optional_cubins: Mapping[str, str] = {}  # Projects that may have no cubin for the GPU, and why.
 
     @staticmethod
     def merge(*parts: "Upstream") -> "Upstream":

@@ -9,8 +9,8 @@ from typing import ParamSpec, TypeVar
 from sparkwheels.recipes.doctor import CheckResult, Status
 from sparkwheels.util.errors import Failure
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+T = TypeVar("T")
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,9 @@ def failed(error: Exception) -> CheckResult:
     return CheckResult("failed", f"this check broke: {type(error).__name__}: {error}")
 
 
-def in_background(
-    work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> Future[Result]:
+def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
     """Run `work` in a daemon thread. A pool's threads would delay the program's exit."""
-    future: Future[Result] = Future()
+    future: Future[T] = Future()
 
     def run() -> None:
         try:

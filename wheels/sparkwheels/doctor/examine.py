@@ -182,7 +182,6 @@ def _agreement(reports: list[_HostReport], request: DoctorRequest) -> Checks:
         "same mtu": lambda: agreement.mtu(nodes),
     }
     if len(nodes) < 2:
-        return dict.fromkeys(
-            checks, lambda: CheckResult("skipped", "fewer than two nodes answered")
-        )
+        skipped = CheckResult("skipped", "fewer than two nodes answered")
+        return dict.fromkeys(checks, lambda: skipped)
     return checks

@@ -2,21 +2,18 @@
 
 import time
 from concurrent.futures import Future
-from typing import TypeVar
 
 from sparkwheels import index
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import PLATFORMS, parse_cpu
 from sparkwheels.core.release import Release
-from sparkwheels.doctor.checks import in_background
+from sparkwheels.doctor.checks import T, in_background
 from sparkwheels.index import daemon
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.recipes.doctor import CheckResult
 from sparkwheels.util.errors import Failure
 
 TIMEOUT_SECONDS = 15.0
-
-Answer = TypeVar("Answer")
 
 
 class IndexLookup:
@@ -37,7 +34,7 @@ class IndexLookup:
         elif not index.is_remote() and not any(
             lookup.exception() or lookup.result() for lookup in self._promoted.values()
         ):
-            Workspace.find(home).profile_path(profile)
+            Workspace.find(home).profile_path(profile)  # No release has this name; does a profile?
 
     def release(self, cpu: str) -> Release | None:
         return self.named or self._wait(self._promoted[parse_cpu(cpu)])
@@ -53,7 +50,7 @@ class IndexLookup:
         hint = f"Build one with `sparkwheels wheels.all --profile {self._profile}`."
         return CheckResult("warning", f"it has no release of {self._profile} for {cpu}", hint)
 
-    def _wait(self, future: Future[Answer]) -> Answer:
+    def _wait(self, future: Future[T]) -> T:
         try:
             return future.result(self._deadline - time.monotonic())
         except TimeoutError:

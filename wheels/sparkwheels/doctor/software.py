@@ -1,4 +1,4 @@
-"""Checks of a Python environment that concern no one upstream. Recipes declare the others."""
+"""Checks a Python environment's packages and NCCL. Each recipe declares its project's checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,7 +16,7 @@ REINSTALL = "Run the line that `sparkwheels index.client` prints."
 
 
 def wheels(found: Installed, release: Release | None, *, named: bool) -> CheckResult:
-    """Compare what is installed with `release` if it was `named`, else with its own claim."""
+    """Compare what is installed with the release that it claims to be, or that the user `named`."""
     hint = REBUILD if found.manifest else REINSTALL
     name = found.release_id
     if release and (named or not name):

@@ -32,6 +32,7 @@ PREFIX = re.compile(
     ))*""",
     re.VERBOSE,
 )
+QUIET_LEVELS = ("DEBUG", "INFO", "WARNING")
 TORCH_LEVELS = {"I": "INFO", "W": "WARNING", "E": "ERROR", "F": "ERROR"}
 PYTHON_WARNING = re.compile(r"\S+\.py:\d+: \w*Warning: ")
 # The month and day, then the clock, as vLLM, torch and ISO 8601 write them.

@@ -30,8 +30,8 @@ class Block:
         self.text, self.start, self.end = text, start, end
         self._lines_before = lines_before
         self._positions: dict[str, list[int]] = {}
-        # Without its digits, a log has few distinct words. A needle with a word that is not among
-        # them needs no pass over the text.
+        # Without its digits, a log has few distinct words. Collect them, so that the text is only
+        # searched for needles whose words all occur in it.
         lines = set(text.encode().translate(None, DIGITS).splitlines())
         self._vocabulary = b" ".join(set(b" ".join(lines).translate(PUNCTUATION_TO_SPACES).split()))
 

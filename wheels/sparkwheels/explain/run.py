@@ -71,7 +71,7 @@ class Run:
 
     def _progressed(self) -> None:
         past = [match for match in self._matches.values() if not match.signature.lasting]
-        if errors := [match for match in past if _is_error(match)]:
+        if errors := [match for match in past if match.signature.rank <= Rank.SYMPTOM]:
             self.survived = min(errors, key=lambda match: match.rank)
         for match in past:
             del self._matches[match.signature.name]
@@ -138,6 +138,7 @@ class Run:
             return
 
     def _ending(self) -> Match | None:
+        """Match the log's last line against the places where runs are known to stop."""
         if not self._block or self._dying:
             return None
         block = self._block
@@ -154,10 +155,4 @@ class Run:
         matches = [match for match in (*found, self._exception, *others) if match]
         errors = {match.signature.name for match in matches if match.rank < Rank.REMARK}
         matches = [match for match in matches if errors.isdisjoint(match.signature.yields_to)]
-        if len(matches) < 2:
-            return next(iter(matches), None)
-        return min(matches, key=lambda match: (match.rank, match.number))
-
-
-def _is_error(match: Match) -> bool:
-    return match.signature.rank <= Rank.SYMPTOM
+        return min(matches, key=lambda match: (match.rank, match.number), default=None)

@@ -14,13 +14,12 @@ from pydantic import field_validator
 
 from sparkwheels.explain import tracebacks
 from sparkwheels.explain.finding import LogFinding
-from sparkwheels.explain.line import Line
+from sparkwheels.explain.line import QUIET_LEVELS, Line
 from sparkwheels.explain.log import Block, LogSpan
 from sparkwheels.util.frozen import Frozen
 
 # Where two signatures of one rank match a line, the one that is listed first wins.
 FILES = ("own", "kernels", "models", "cluster", "installing", "building", "host")
-QUIET_LEVELS = ("DEBUG", "INFO", "WARNING")
 SOURCE_CODE = re.compile(r"""raise |assert |except |f?"[^"]*"\)?,?$|\d+ \| """)
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 MAX_EVIDENCE_LINE = 500
@@ -70,10 +69,8 @@ class Signature(Frozen):
         return Rank[given.upper()] if isinstance(given, str) else given
 
     def first_in(self, span: LogSpan) -> "Match | None":
-        for line in span.lines_with(self.needles):
-            if match := self.match(span.block, line):
-                return match
-        return None
+        matches = (self.match(span.block, line) for line in span.lines_with(self.needles))
+        return next(filter(None, matches), None)
 
     def match(self, block: Block, line: Line) -> "Match | None":
         if line.level in QUIET_LEVELS and line.level not in self.levels:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from sparkwheels.explain.line import Line
+from sparkwheels.explain.line import QUIET_LEVELS, Line
 from sparkwheels.explain.log import Block, LogSpan
 
 FRAME = re.compile(r'File "[^"]+", line \d+')
@@ -38,7 +38,7 @@ def exceptions(span: LogSpan, *, backwards: bool) -> Iterator[Line]:
     """Yield the exceptions that a run may have died of."""
     block = span.block
     for line in span.lines_with(NEEDLES, backwards=backwards):
-        if line.level in ("DEBUG", "INFO", "WARNING"):
+        if line.level in QUIET_LEVELS:
             continue
         if FRAME.match(line.text):
             found = _exception_below(block, line)
@@ -70,7 +70,7 @@ def frames(block: Block, exception: Line) -> Iterator[str]:
 
 
 def details(block: Block, exception: Line) -> list[Line]:
-    """Return the lines below an exception that only introduces its message."""
+    """Return the next lines if the message continues there, as pydantic's errors do."""
     introduces = re.search(r"validation errors? for \w+$|:$", exception.text)
     return list(islice(block.after(exception), 2)) if introduces else []
 
