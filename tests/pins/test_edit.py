@@ -7,7 +7,7 @@ import pytest
 from gitserver import write_files
 from sparkwheels.util.errors import BadInput
 from sparkwheels.workflows.pins import move_pin
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit, require_own_file
 from sparkwheels.workflows.project import Project
 
 PARENT = '[components.hello]\nsdist = "hello==1.0"\npatches = ["hello/a.patch"]\n'
@@ -50,7 +50,8 @@ def test_a_file_from_windows_stays_as_it_was_saved(start, encoding):
 )
 def test_a_child_gets_settings_of_its_own_however_it_is_laid_out(start, tmp_path, rest):
     before = start(f'extends = "mum"  # Kept.\n{rest}')
-    edit = before.set("hello", {"sdist": "hello==2.0"}).add_patch("hello", "hello/b.patch")
+    edit = before.set("hello", {"sdist": "hello==2.0"})
+    edit = edit.extend_list("hello", "patches", ["hello/b.patch"])
     assert saved(edit).count(b"# Kept.") == before.text.count("# Kept.")
     changed = {"sdist": "hello==2.0", "patches": ("hello/a.patch", "hello/b.patch")}
     old = before.project.profile
@@ -69,7 +70,7 @@ def test_the_profile_stays_if_what_goes_with_it_cannot_be_written(start):
 def test_a_shipped_profile_is_never_written(start):
     start(PARENT)
     with pytest.raises(BadInput, match="shipped profile"):
-        ProfileEdit.start(Project.open("quick")).require_own_file()
+        require_own_file(Project.open("quick"))
 
 
 def test_a_hash_moves_with_its_version(start, shop):

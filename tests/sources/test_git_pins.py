@@ -248,7 +248,7 @@ def test_a_server_that_is_down_proves_no_loss(forge, hello, vault):
 def test_only_a_tag_that_is_a_version_describes_a_commit(hello, vault, tag, version):
     hello.commit({"hello.py": "two\n"})
     hello.tag(tag)
-    assert vault.describe(vault.pin_git(hello.url, "main")) == version
+    assert vault.commits.version(vault.pin_git(hello.url, "main").commit) == version
 
 
 def test_credentials_open_the_server_and_are_kept_nowhere(tmp_path, home, cold, tree, capfd):

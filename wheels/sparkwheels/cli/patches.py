@@ -81,9 +81,8 @@ def edit(
     if new:
         component = move_pin.choose(project, component)
         session = sessions.new(project, component, patch)
-        session.open_new(
-            component, f"Why: {' '.join(patch.split())}\nDrop when: it is upstream.", to=to
-        )
+        header = f"Why: {' '.join(patch.split())}\nDrop when: it is upstream."
+        session.open_new(component, header, to=to)
     elif (session := sessions.find(project, patch)).is_open:
         if to:
             raise BadInput(f"{session.name} is open already", "First --save or --discard it.")
@@ -120,21 +119,14 @@ def check(
     offline: bool = False,
 ) -> Outcome:
     """Say of each patch whether it applies, is already upstream, or conflicts."""
-    from sparkwheels.lock.model import Lock
     from sparkwheels.workflows.patches import check_patches
     from sparkwheels.workflows.pins import move_pin
-    from sparkwheels.workflows.pins.edit_profile import ProfileEdit
     from sparkwheels.workflows.project import Project
 
     project = Project.open(profile, platform=platform, offline=offline)
     component = move_pin.choose(project, component) if component or to else ""
-    lock = Lock() if to else project.stored_lock()
-    project = move_pin.point(ProfileEdit.start(project), component, to).project if to else project
-    statuses = [
-        status
-        for found in check_patches.statuses(project, lock, component).values()
-        for status in found
-    ]
+    project, lock = check_patches.moved_to(project, component, to)
+    statuses = check_patches.statuses(project, lock, component)
     return Outcome(
         {"patches": [status.model_dump() for status in statuses]},
         [status_table(statuses) if statuses else "There are no patches."],

@@ -25,11 +25,7 @@ def lock(flags: ProjectFlags, locked: bool = False) -> Outcome:
 
     project = flags.open_project()
     old = project.stored_lock()
-    new = locking.current_lock(project, locked=locked)
-    if not locked:
-        new = locking.reread_metadata(project, new, new.components, save=True)
-    if not locked and (with_base := locking.pin_base(project, new)) != new:
-        locking.save_base(project, new := with_base)
+    new = locking.current_lock(project, locked=True) if locked else locking.lock_thoroughly(project)
     changes = difference.between(old, new)
     pins = {name: difference.describe(pinned.pin) for name, pinned in new.pins()}
     packages = {(pin.name, pin.version) for env in new.environments() for pin in env.packages}
@@ -58,15 +54,14 @@ def update(
 
     work = update_pins.preview if dry_run else update_pins.update
     done = work(Project.open(profile, engine, platform), component, to)
-    statuses = [status for found in done.statuses.values() for status in found]
     for note in done.notes:
         console.warn(note)
     text = [change_table(done.changes)]
-    text += ["", status_table(statuses)] if statuses else []
+    text += ["", status_table(done.statuses)] if done.statuses else []
     text += ["Nothing was written."] if dry_run else []
     data: dict[str, object] = {
         "changes": [change.model_dump() for change in done.changes],
-        "patches": [status.model_dump() for status in statuses],
+        "patches": [status.model_dump() for status in done.statuses],
         "notes": done.notes,
         "written": not dry_run,
     }

@@ -1,22 +1,23 @@
 """Ask upstream which of a lock's pins are gone or out of date. Nothing is changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal
 
 from packaging.version import Version
 
-from sparkwheels.core.pins import GitPin, PackageFile, PackagePin, Pin, WheelsPin
+from sparkwheels.core.pins import GitPin, PackageFile, PackagePin, Pin, UrlPin, WheelsPin
 from sparkwheels.lock.difference import describe
 from sparkwheels.lock.model import Lock
 from sparkwheels.sources import UpstreamState, Vault, registry
 from sparkwheels.sources.repositories import release_version
+from sparkwheels.sources.vault import local_file
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, Gone
 from sparkwheels.util.frozen import Frozen
 
-State = Literal["current", "passed", "lost", "unknown"]
+PinState = Literal["current", "passed", "lost", "unknown"]
 PARALLEL_QUESTIONS = 8
 
 
@@ -26,7 +27,7 @@ class PinStatus(Frozen):
     name: str
     kind: Literal["source", "dependency", "base"]
     pinned: str
-    state: State
+    state: PinState
     detail: str = ""
     in_vault: bool = False
 
@@ -51,18 +52,16 @@ def _pin_status(
     vault: Vault, name: str, kind: Literal["source", "dependency"], pin: Pin
 ) -> PinStatus:
     if isinstance(pin, PackagePin):
-        state, detail = _ask_upstream(lambda: vault.package_state(pin))
+        ask = partial(_package_state, vault, pin)
         files = (PackageFile(name=pin.name, filename=n, sha256=h) for n, h in pin.files.items())
         kept = any(map(vault.has, files))
     elif isinstance(pin, WheelsPin):
-        state, detail = _ask_upstream(lambda: vault.wheels_state(pin))
-        kept = any(map(vault.has, pin.files))
+        ask, kept = partial(_wheels_state, vault, pin), any(map(vault.has, pin.files))
     elif isinstance(pin, GitPin):
-        state, detail = _ask_upstream(lambda: _git_state(vault, pin))
-        kept = vault.has(pin)
+        ask, kept = partial(_git_state, vault, pin), vault.has(pin)
     else:
-        state, detail = _ask_upstream(lambda: vault.url_state(pin))
-        kept = vault.has(pin)
+        ask, kept = partial(_url_state, vault, pin), vault.has(pin)
+    state, detail = _ask_upstream(ask)
     return PinStatus(
         name=name, kind=kind, pinned=describe(pin), state=state, detail=detail, in_vault=kept
     )
@@ -74,9 +73,51 @@ def _git_state(vault: Vault, pin: GitPin) -> UpstreamState:
     if found.state != "current" or not version:
         return found
     tags = vault.repositories.releases(pin.url)
-    if later := [v for v in tags if v > Version(version) and not v.is_prerelease]:
-        return UpstreamState(state="moved", detail=f"{tags[max(later)]} is out")
+    if newest := _later_release(tags, version):
+        return UpstreamState(state="moved", detail=f"{tags[newest]} is out")
     return found
+
+
+def _package_state(vault: Vault, pin: PackagePin) -> UpstreamState:
+    """Compare a pin with the index. It has `moved` if it is yanked or not the newest."""
+    try:
+        listed = {link.filename: link for link in vault.links(pin.name)}
+    except Gone as error:
+        return UpstreamState(state="lost", detail=error.message)
+    for name, sha256 in pin.files.items():
+        if name not in listed or listed[name].sha256 not in (sha256, None):
+            how = "has another hash" if name in listed else "is no longer listed"
+            return UpstreamState(state="lost", detail=f"{name} {how}")
+    notes = ["it has been yanked"] if any(listed[name].yanked for name in pin.files) else []
+    if newest := _later_release(vault.versions(pin.name), pin.version):
+        notes.append(f"{newest} is out")
+    return UpstreamState(state="moved" if notes else "current", detail="; ".join(notes))
+
+
+def _wheels_state(vault: Vault, pin: WheelsPin) -> UpstreamState:
+    """Check that the wheels are still served, and whether their index has later ones."""
+    for wheel in pin.files:
+        if (found := _url_state(vault, wheel)).state == "lost":
+            return found
+    _, newest, _ = vault.newest_wheels(pin.url, pin.name)
+    if newest == pin.version:
+        return UpstreamState(state="current")
+    return UpstreamState(state="moved", detail=f"{newest} is out")
+
+
+def _url_state(vault: Vault, pin: UrlPin) -> UpstreamState:
+    """Check that a file is still served. Its content is not compared."""
+    if path := local_file(pin.url):
+        return UpstreamState(state="current" if path.is_file() else "lost")
+    try:
+        vault.web.check_exists(pin.url)
+    except Gone as error:
+        return UpstreamState(state="lost", detail=error.message)
+    return UpstreamState(state="current")
+
+
+def _later_release(versions: Iterable[Version], pinned: str) -> Version | None:
+    return max((v for v in versions if v > Version(pinned) and not v.is_prerelease), default=None)
 
 
 def _base_status(pinned: str) -> PinStatus:
@@ -96,7 +137,7 @@ def _base_status(pinned: str) -> PinStatus:
     return PinStatus(name=image, kind="base", pinned=short, state=state, detail=detail)
 
 
-def _ask_upstream(ask: Callable[[], UpstreamState]) -> tuple[State, str]:
+def _ask_upstream(ask: Callable[[], UpstreamState]) -> tuple[PinState, str]:
     try:
         found = ask()
     except Failure as failure:

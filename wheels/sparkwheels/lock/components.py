@@ -8,34 +8,23 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from packaging.version import InvalidVersion, Version
-
 from sparkwheels import sources
 from sparkwheels.core import requirements
-from sparkwheels.core.pins import (
-    LockedComponent,
-    PackageFile,
-    PackagePin,
-    Pin,
-    Pinned,
-    UrlPin,
-)
+from sparkwheels.core.pins import LockedComponent, PackageFile, PackagePin, Pin, Pinned, UrlPin
 from sparkwheels.engines import Sandbox
 from sparkwheels.lock import environments
 from sparkwheels.lock.context import LockContext
-from sparkwheels.lock.model import source_of
+from sparkwheels.lock.model import pins_source, source_of
 from sparkwheels.lock.published import PublishedReleases
-from sparkwheels.lock.resolve import SPARK, ResolveRequest, resolve
-from sparkwheels.lock.versions import version_of
+from sparkwheels.lock.resolve import SPARK_PYTHON, ResolveRequest, resolve
+from sparkwheels.lock.versions import guess_version, known_version, public_version, version_of
 from sparkwheels.recipes.base import SHARED_ABI, Recipe, SourceContext, SourceMetadata
-from sparkwheels.recipes.pep517 import sdist_metadata
 from sparkwheels.recipes.specs import GitSpec, IndexSpec, PackageSpec, SourceSpec
 from sparkwheels.sources import Vault
-from sparkwheels.util import console, files
+from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure, about, raise_all
 from sparkwheels.util.frozen import fingerprint
 
-UNKNOWN_VERSION = "0.0.0"
 # Stored locks hold a hash of these. A field that pins gain later must not make them stale.
 HASHED_PIN_FIELDS: dict[str, Any] = {
     "asked": True,
@@ -64,7 +53,7 @@ class _NeededSources:
     def needed_source(self, distribution: str) -> AbstractContextManager[Path]:
         name = next(name for name, locked in self._needed.items() if locked.name == distribution)
         recipe = self._profile.settings.components[name]
-        source = source_of(recipe, self._needed[name].source, self.cpu, SPARK[1])
+        source = source_of(recipe, self._needed[name].source, self.cpu, SPARK_PYTHON)
         return self._profile.patched_source(self.vault, name, source, self._needed[name].version)
 
 
@@ -73,15 +62,12 @@ def is_current(
 ) -> bool:
     """Say whether a component's lock entry still matches its settings, source and patches."""
     recipe = context.profile.settings.components[name]
-    spec = recipe.source_spec()
-    if (old.source and old.source.asked) != (spec and str(spec)):
+    if not pins_source(old, recipe):
         return False
-    takes_version_from_checkout = recipe.path and recipe.version_from_tags and not recipe.version
-    if takes_version_from_checkout and version_of(context.vault, recipe, None) not in (
-        None,
-        old.version,
-    ):
-        return False
+    if recipe.path and recipe.version_from_tags and not recipe.version:
+        tagged = version_of(context.vault, recipe, None)  # A new commit or tag changes it.
+        if tagged and tagged != old.version:
+            return False
     return old.spec == _metadata_hash(context, name, old.source, old.version, needed, old.watches)
 
 
@@ -102,25 +88,23 @@ def lock_component(
     # Read and hash the same snapshot, or an edit saved in between would never be noticed.
     with context.vault.local.snapshot(Path(recipe.path)) if recipe.path else nullcontext():
         metadata = _read_metadata(context, name, source, old, needed, kept)
-        version = _public_version(recipe.version or metadata.version)
+        version = public_version(recipe.version or metadata.version)
         metadata_hash = _metadata_hash(context, name, source, version, needed, metadata.watches)
     recipe.check_reachable(_NeededSources(context, needed), needed)
     faults: list[Failure] = []
 
-    def pin_input(key: str) -> Pinned | None:
+    def pin_input(key: str, wanted: SourceSpec) -> Pinned | None:
+        fetch = key.partition("@")[2] in ("", context.cpu)  # NAME@CPU is for that CPU alone.
         try:
             with about(key):
-                wanted = metadata.wants[key]
-                for_other_cpu = key.partition("@")[2] not in ("", context.cpu)
-                return kept.get(str(wanted)) or pin_spec(
-                    context.vault, wanted, fetch=not for_other_cpu
-                )
+                return kept.get(str(wanted)) or pin_spec(context.vault, wanted, fetch=fetch)
         except Failure as fault:
             faults.append(fault)
             return None
 
     with ThreadPoolExecutor(8) as pool:
-        inputs = dict(zip(metadata.wants, pool.map(pin_input, metadata.wants), strict=True))
+        pins = pool.map(pin_input, metadata.wants, metadata.wants.values())
+        inputs = {key: pinned for key, pinned in zip(metadata.wants, pins, strict=True) if pinned}
     raise_all(sorted(faults, key=str))
     return LockedComponent(
         spec=metadata_hash,
@@ -132,7 +116,7 @@ def lock_component(
         requires=tuple(dict.fromkeys(map(requirements.checked, metadata.requires))),
         build_requires=tuple(sorted(set(map(requirements.checked, metadata.build_requires)))),
         source=source,
-        inputs={key: pinned for key, pinned in inputs.items() if pinned},
+        inputs=inputs,
     )
 
 
@@ -189,35 +173,6 @@ def _check_hash(recipe: Recipe, source: Pinned | None) -> None:
             )
 
 
-def known_version(
-    vault: Vault, recipe: Recipe, source: Pinned | None, old: LockedComponent | None
-) -> str | None:
-    """Return the source's version, if it can be told without reading the tree."""
-    if known := recipe.version or version_of(vault, recipe, source):
-        return known
-    return old.version if old and source and old.source == source else None
-
-
-def _guess_version(recipe: Recipe, name: str, old: LockedComponent | None, tree: Path) -> str:
-    """Return the version to use if neither the pin nor the project states one."""
-    if stated := sdist_metadata(tree)["Version"]:
-        return _public_version(stated)
-    guess = old.version if old else UNKNOWN_VERSION
-    if recipe.version_from_tags:
-        console.warn(
-            f"{name}: no tag tells this source's version, so it is labelled {guess}. "
-            "Push upstream's tags to the repository, or set `version`."
-        )
-    return guess
-
-
-def _public_version(version: str) -> str:
-    try:
-        return Version(version).public
-    except InvalidVersion:
-        raise BadInput(f"its version, {version!r}, is not valid", "Set `version`.") from None
-
-
 def _read_metadata(
     context: LockContext,
     name: str,
@@ -227,7 +182,7 @@ def _read_metadata(
     kept: Mapping[str, Pinned],
 ) -> SourceMetadata:
     recipe = context.profile.settings.components[name]
-    source = source_of(recipe, pinned, context.cpu, SPARK[1])
+    source = source_of(recipe, pinned, context.cpu, SPARK_PYTHON)
     known = known_version(context.vault, recipe, pinned, old)
     with context.profile.patched_source(context.vault, name, source, known) as tree:
         log = context.vault.home.logs / f"{context.profile.name}-{name}-metadata.log"
@@ -255,7 +210,7 @@ def _read_metadata(
             bare = Sandbox(host.engine, tree.parent, log)
             return environments.activate(host, bare, environment).adding(recipe.env)
 
-        version = known or _guess_version(recipe, name, old, tree)
+        version = known or guess_version(recipe, name, old, tree)
         releases = PublishedReleases(context.vault, context.cpu, kept)
         cuda, driver = context.profile.settings.cuda, context.profile.settings.driver
         archive = context.vault.file(source) if isinstance(source, PackageFile | UrlPin) else None
@@ -268,10 +223,10 @@ def _locked_build_packages(
     context: LockContext, name: str, wanted: Sequence[str]
 ) -> Sequence[PackagePin]:
     """Return the locked build environment if it has all that is wanted, to spare the network."""
-    lock = context.stored
-    had = lock.components[name].build_requires if name in lock.components else ()
-    same_extras = (
-        not context.profile.settings.components[name].build_requires or context.vault.access.offline
-    )
-    fits = same_extras and set(map(requirements.checked, wanted)) <= set(had)
-    return lock.builds[name].packages if fits and name in lock.builds else ()
+    lock, recipe = context.stored, context.profile.settings.components[name]
+    if name not in lock.components or name not in lock.builds:
+        return ()
+    if recipe.build_requires and not context.vault.access.offline:
+        return ()  # The lock does not tell whether it has the profile's own `build_requires`.
+    has_all = set(map(requirements.checked, wanted)) <= set(lock.components[name].build_requires)
+    return lock.builds[name].packages if has_all else ()

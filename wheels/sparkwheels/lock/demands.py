@@ -39,7 +39,7 @@ def require_agreement(context: LockContext, lock: Lock) -> None:
                 "overrides.",
             )
     ours, pins = _versions(lock), _runtime_on_spark(lock)
-    # Skip new components: if a dependency required one, the old lock would list it.
+    # A new component alone changes nothing: had a dependency required it, `runtime` would differ.
     same_versions = _versions(context.stored).items() <= ours.items()
     unchanged = same_versions and lock.runtime.packages == context.stored.runtime.packages
     if unchanged or not pins or context.vault.access.offline:
@@ -72,12 +72,12 @@ def of_components(profile: Profile, components: Mapping[str, LockedComponent]) -
             wanted, name = Requirement(line), makers.get(requirements.name_of(line))
             # A plugin's requirement must not move the component that it is built against.
             recipe = profile.components.get(makers[component.name])
-            leads = recipe is not None and name not in recipe.needs
-            if name and leads and wanted.specifier and holds(str(wanted.marker or ""), *SPARK):
+            if not name or not recipe or name in recipe.needs:
+                continue
+            if wanted.specifier and holds(str(wanted.marker or ""), *SPARK):
                 so_far = found[name].versions if name in found else SpecifierSet()
-                found[name] = Demand(
-                    so_far & wanted.specifier, f"{component.name} {component.version}"
-                )
+                by = f"{component.name} {component.version}"
+                found[name] = Demand(so_far & wanted.specifier, by)
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from sparkwheels.core.pins import GitPin, PackagePin, Pin, WheelsPin
 from sparkwheels.lock.model import Environment, Lock
+from sparkwheels.sources.repositories import abbreviates
 from sparkwheels.util.frozen import Frozen
 
 
@@ -28,8 +29,8 @@ def between(old: Lock, new: Lock) -> list[LockChange]:
 def describe(pin: Pin) -> str:
     """Return a pin's short form, for tables and messages."""
     if isinstance(pin, GitPin):
-        is_commit = pin.commit.startswith(pin.ref.lower()) and len(pin.ref) >= 7
-        return pin.commit[:12] if is_commit else f"{pin.ref} ({pin.commit[:12]})"
+        short = pin.commit[:12]
+        return short if abbreviates(pin.ref, pin.commit) else f"{pin.ref} ({short})"
     if isinstance(pin, PackagePin | WheelsPin):
         return pin.version
     return f"{pin.url.rpartition('/')[2]} ({pin.sha256[:12]})"

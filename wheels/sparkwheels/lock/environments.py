@@ -61,9 +61,8 @@ def uv_binary(host: BuildHost) -> Path:
     path = host.home.cache / "tools" / f"uv-{version('uv')}-{host.cpu}"
     if not path.exists():
         pin = host.vault.pin_package(f"uv=={version('uv')}")
-        members = wheelfile.members(
-            host.vault.file(sources.select_wheel(pin, host.cpu, PYTHONS[0]))
-        )
+        wheel = host.vault.file(sources.select_wheel(pin, host.cpu, PYTHONS[0]))
+        members = wheelfile.members(wheel)
         [program] = (content for name, content in members.items() if name.endswith("/scripts/uv"))
         with files.atomic(path) as partial:
             wheelfile.extract({partial.name: program}, partial.parent)
@@ -84,11 +83,8 @@ def installer(host: BuildHost, log: Path) -> Sandbox:
             "Set SPARKWHEELS_HOME to a path without one.",
         )
     engine = host.engine
-    root = (
-        host.home.cache
-        / "environments"
-        / f"{'host' if engine.name == 'host' else 'container'}-{host.cpu}"
-    )
+    kind = "host" if engine.name == "host" else "container"
+    root = host.home.cache / "environments" / f"{kind}-{host.cpu}"
     host.home.vault.mkdir(parents=True, exist_ok=True)
     uv = _own_uv() if engine.has_native_tools else uv_binary(host)
     mounts = {"bin/uv": uv, "vault": host.home.vault}
@@ -128,6 +124,7 @@ def _obtain(
 ) -> Path:
     toolchain = host.engine.toolchain
     inherits = bool(host.base.provides)
+    # Name the fields, so that a new one does not make every environment again.
     fields = {"system", "executable", "python", "glibc", "compiler", "ccache", "packages"}
     tools = toolchain.model_dump(include=fields)
     key = fingerprint([tools, [wheel.sha256 for wheel in wheels], inherits, purpose])[:16]

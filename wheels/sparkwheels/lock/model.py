@@ -57,6 +57,12 @@ class Lock(Frozen):
             yield from ((f"{name}'s {key}", pinned) for key, pinned in component.inputs.items())
 
 
+def pins_source(locked: LockedComponent, recipe: Recipe) -> bool:
+    """Say whether a lock's entry is for the source that the profile now names."""
+    spec = recipe.source_spec()
+    return (locked.source.asked if locked.source else None) == (str(spec) if spec else None)
+
+
 def source_of(recipe: Recipe, pinned: Pinned | None, cpu: Cpu, python: str) -> Source | None:
     """Return the file, commit or folder that a component is built from on this target."""
     if pinned is None:
@@ -65,19 +71,20 @@ def source_of(recipe: Recipe, pinned: Pinned | None, cpu: Cpu, python: str) -> S
         return sources.select_sdist(pinned.pin)
     if recipe.wheel and isinstance(pinned.pin, UrlPin):
         return select_wheel_url([pinned.pin], cpu, python)
-    return _wheel_or(pinned.pin, cpu, python)
+    return _for_target(pinned.pin, cpu, python)
 
 
 def inputs_of(component: LockedComponent, cpu: Cpu, python: str) -> dict[str, Source]:
     """Return a component's other downloads for this target. NAME@CPU is for that CPU alone."""
     return {
-        name.partition("@")[0]: _wheel_or(pinned.pin, cpu, python)
+        name.partition("@")[0]: _for_target(pinned.pin, cpu, python)
         for name, pinned in component.inputs.items()
         if name.partition("@")[2] in ("", cpu)
     }
 
 
-def _wheel_or(pin: Pin, cpu: Cpu, python: str) -> Source:
+def _for_target(pin: Pin, cpu: Cpu, python: str) -> Source:
+    """Return the wheel for this CPU and Python if the pin has several, and else the pin itself."""
     if isinstance(pin, WheelsPin):
         return select_wheel_url(pin.files, cpu, python)
     return sources.select_wheel(pin, cpu, python) if isinstance(pin, PackagePin) else pin

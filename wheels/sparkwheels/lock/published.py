@@ -1,4 +1,4 @@
-"""Give a recipe a look at published releases while its component is being locked."""
+"""Let a recipe read upstream's wheels and sdists while its component is being locked."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from packaging.version import Version
 from sparkwheels import sources
 from sparkwheels.core.pins import PackagePin, Pinned
 from sparkwheels.core.platforms import Cpu
-from sparkwheels.lock.resolve import SPARK
+from sparkwheels.lock.resolve import SPARK_PYTHON
 from sparkwheels.recipes.specs import PackageSpec
 from sparkwheels.sources import Vault
 
@@ -29,7 +29,7 @@ class PublishedReleases:
         return [] if self._vault.access.offline else self._vault.versions(name)
 
     def wheel(self, spec: PackageSpec) -> Path:
-        return self._vault.file(sources.select_wheel(self._pin(spec), self._cpu, SPARK[1]))
+        return self._vault.file(sources.select_wheel(self._pin(spec), self._cpu, SPARK_PYTHON))
 
     @contextmanager
     def source(self, spec: PackageSpec, prefixes: tuple[str, ...]) -> Iterator[Path]:

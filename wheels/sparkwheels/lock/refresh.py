@@ -19,20 +19,15 @@ class Stale(Exception):
 
 
 def refresh(
-    context: LockContext,
-    old: Lock,
-    *,
-    move: Collection[str] = (),
-    upgrade: bool = False,
-    frozen: bool = False,
+    context: LockContext, old: Lock, *, upgrade: bool = False, frozen: bool = False
 ) -> Lock:
     """Return the lock that the profile asks for, keeping as much of `old` as still fits.
 
-    `move` names components to pin afresh. `upgrade` takes the newest dependencies too.
+    `upgrade` takes the newest dependencies. `frozen` raises Stale in place of doing any work.
     """
     profile = context.profile.settings
-    components = lock_components(context, old, move, frozen)
-    overrides = context.profile.settings.overrides()
+    components = lock_components(context, old, frozen=frozen)
+    overrides = profile.overrides()
     ours = {c.name: requirements.override(c.requires, overrides) for c in components.values()}
     excluded = [*ours, *profile.base.provides]
     known = [] if upgrade else [pin for env in old.environments() for pin in env.packages]
@@ -45,13 +40,14 @@ def refresh(
     ) -> Environment:
         if not request.requirements:
             return Environment()
-        if before and before.spec == request.spec and not upgrade:
+        before = None if upgrade else before
+        if before and before.spec == request.spec:
             return before
         if frozen:
             raise Stale(label)
-        if before and not upgrade and _only_excludes_more(request, before, old):
+        if before and _only_excludes_more(request, before, old):
             return before.model_copy(update={"spec": request.spec})
-        own = before.packages if before and not upgrade else ()
+        own = before.packages if before else ()
         with about(label), console.progress(f"Resolving {label}"):
             pins = resolve(context.vault, request, [*own, *first, *known])
         return Environment(spec=request.spec, packages=pins)
@@ -99,7 +95,7 @@ def _only_excludes_more(request: ResolveRequest, before: Environment, old: Lock)
 
 
 def lock_components(
-    context: LockContext, old: Lock, move: Collection[str], frozen: bool
+    context: LockContext, old: Lock, move: Collection[str] = (), frozen: bool = False
 ) -> dict[str, LockedComponent]:
     """Lock each component that is stale or named in `move`, and report all failures at once."""
     locked: dict[str, LockedComponent] = {}
@@ -125,10 +121,8 @@ def lock_components(
     owners: dict[str, str] = {}
     for name, component in locked.items():
         if (other := owners.setdefault(component.name, name)) != name:
-            message = (
-                f"{context.profile.file}: components {other} and {name} both make {component.name}"
-            )
-            raise BadInput(message, "Drop one of them.")
+            clash = f"components {other} and {name} both make {component.name}"
+            raise BadInput(f"{context.profile.file}: {clash}", "Drop one of them.")
     return locked
 
 

@@ -18,7 +18,8 @@ from sparkwheels.util.errors import Failure, Unreachable
 from sparkwheels.util.frozen import fingerprint
 
 Platform = tuple[Cpu, str]
-SPARK: Platform = ("aarch64", "3.12")
+SPARK_PYTHON = "3.12"
+SPARK: Platform = ("aarch64", SPARK_PYTHON)
 TARGETS: tuple[Platform, ...] = tuple(product(PLATFORMS, PYTHONS))
 GLIBC = "2_39"  # Ubuntu 24.04's.
 UNREACHABLE_SIGNS = ("Failed to fetch", "error sending request", "Request failed")
@@ -69,16 +70,16 @@ def resolve(
         return [line for line, pin in known.items() if holds(pin.marker, *target)]
 
     def resolve_like_first(target: Platform) -> list[str]:
+        """Prefer the first target's versions, so that targets differ only where they must."""
+        if target == first:
+            return on_first
         apart = [line for line in used_on(target) if not holds(known[line].marker, *first)]
-        return _compile(vault, request, target, [*apart, *chosen[first], *known])
+        return _compile(vault, request, target, [*apart, *on_first, *known])
 
-    chosen = {first: _compile(vault, request, first, [*used_on(first), *known])}
+    on_first = _compile(vault, request, first, [*used_on(first), *known])
     with ThreadPoolExecutor(8) as pool:
-        # Other targets prefer the Spark's versions, so that they differ only where they must.
-        others = [target for target in targets if target != first]
-        results = pool.map(resolve_like_first, others)
         users: dict[str, set[Platform]] = defaultdict(set)
-        for target, lines in (chosen | dict(zip(others, results, strict=True))).items():
+        for target, lines in zip(targets, pool.map(resolve_like_first, targets), strict=True):
             for line in lines:
                 users[line].add(target)
 
@@ -148,7 +149,7 @@ def _compile(
         "in": request.requirements,
         "constraints": request.constraints,
         "excluded": request.excluded,
-        "out": list(first_of_each.values()),
+        "out": list(first_of_each.values()),  # uv keeps what its output file has, where it can.
     }
     with vault.home.scratch("resolve") as folder:
         for name, lines in inputs.items():

@@ -2,14 +2,15 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from sparkwheels.sources.git import GITLINK
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.paths import escapes, parts_of
 
 NO_FILE = "/dev/null"
-GITLINK = "160000"
 USUAL_CONTEXT = 3
 REMAKE = "Make the patch again with `git diff --binary` or `diff -u`."
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
@@ -80,14 +81,16 @@ class FileDiff:
         )
 
 
-def parse(
-    lines: list[str], any_paths: bool = False
-) -> tuple[str, tuple[FileDiff, ...], tuple[str, ...]]:
-    """Return the header before the first diff, the parsed diffs, and the text of each."""
-    return _Parser(lines, any_paths).parse()
+def paths_of(diffs: Sequence[FileDiff]) -> tuple[str, ...]:
+    return tuple(sorted({path for diff in diffs for path in diff.paths}))
 
 
-class _Parser:
+def reverse(diffs: Sequence[FileDiff]) -> tuple[FileDiff, ...]:
+    """Return the diffs that undo these."""
+    return tuple(diff.reversed() for diff in reversed(diffs))
+
+
+class DiffParser:
     def __init__(self, lines: list[str], any_paths: bool) -> None:
         self.any_paths = any_paths  # Whether absolute paths and ".." are left to the caller.
         self.lines = lines
@@ -104,6 +107,7 @@ class _Parser:
         return BadInput(f"line {min(self.at + 1, len(self.lines))}: {what}", hint)
 
     def parse(self) -> tuple[str, tuple[FileDiff, ...], tuple[str, ...]]:
+        """Return the header before the first diff, the parsed diffs, and the text of each."""
         header: list[str] = []
         texts: list[str] = []
         diffs: list[FileDiff] = []
@@ -152,12 +156,8 @@ class _Parser:
         while match := _GIT_FIELD.fullmatch(self.peek()):
             fields[match[1]] = match[2].rstrip()
             self.take()
-        old, new = (
-            self.safe_path(
-                _unquote(fields.get(f"rename {x}") or fields.get(f"copy {x}", "")) or path
-            )
-            for x in ("from", "to")
-        )
+        moved = (fields.get(f"rename {x}") or fields.get(f"copy {x}", "") for x in ("from", "to"))
+        old, new = (self.safe_path(_unquote(name) or path) for name in moved)
         ids, _, same_mode = fields.get("index", "").partition(" ")
         diff = FileDiff(
             old=None if "new file mode" in fields else old,
@@ -168,9 +168,8 @@ class _Parser:
             result_id=ids.partition("..")[2],
         )
         if GITLINK in (diff.old_mode, diff.new_mode, same_mode):
-            raise self.error(
-                f"it moves the submodule {new}", "Replace that in the profile instead."
-            )
+            hint = "Replace that in the profile instead."
+            raise self.error(f"it moves the submodule {new}", hint)
         if self.at_file_names():
             absent = [self.take()[4:].startswith(NO_FILE) for _ in range(2)]
             before, after = (None if absent[0] else diff.old), (None if absent[1] else diff.new)
@@ -208,11 +207,8 @@ class _Parser:
         if not hunks:
             raise self.error("a hunk should start here")
         is_signature = self.peek().rstrip() in ("--", "---")
-        if (
-            self.peek().startswith(("+", "-", " "))
-            and not is_signature
-            and not self.at_file_names()
-        ):
+        is_hunk_line = self.peek().startswith(("+", "-", " "))
+        if is_hunk_line and not is_signature and not self.at_file_names():
             raise self.error("the hunk is longer than its @@ line says")
         return tuple(hunks)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from sparkwheels.patches.diff import GITLINK
+from sparkwheels.patches.diff import reverse
 from sparkwheels.patches.patch import Patch, from_bytes, load
 from sparkwheels.sources import Vault, git, redact_url
 from sparkwheels.sources.repositories import FULL_COMMIT, SHORT_COMMIT
@@ -26,8 +26,7 @@ _BRANCH_PAGE = re.compile(
 _REVISION = r"\w[\w./+@~^-]*?"
 _REVISIONS = re.compile(rf"((?P<start>{_REVISION})\.\.\.?)?(?P<end>{_REVISION})")
 _NUMBER = re.compile(r"#?(\d{1,6})")
-ABSENT = "000000"
-ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+ABSENT = "000000"  # The mode that git gives a file which one side lacks.
 DEFAULT_BRANCH = "refs/default"  # Where we fetch the server's HEAD to.
 
 
@@ -55,10 +54,8 @@ class Change:
 
     def reversed(self) -> Self:
         """Return the change that undoes this one."""
-        patch = self.patch
-        if patch:
-            diffs = tuple(diff.reversed() for diff in reversed(patch.diffs))
-            patch = replace(patch, diffs=diffs, texts=patch.texts[::-1])
+        if patch := self.patch:
+            patch = replace(patch, diffs=reverse(patch.diffs), texts=patch.texts[::-1])
         return replace(self, title=f"Revert {self.title}", patch=patch, sides=self.sides[::-1])
 
 
@@ -108,8 +105,7 @@ def read_commits(vault: Vault, address: ChangeAddress, wanted: Callable[[str], b
         refspecs = _refspecs(vault, url, address)
         try:
             with vault.repositories.history(url, *refspecs) as clone:
-                base, head = _ends(clone, address)
-                return _read(vault, url, clone, base, head, address, wanted)
+                return _read(vault, url, clone, address, wanted)
         except git.NoSuchCommit:
             raise BadInput("there is no such commit", "Is it in a fork? Give its URL.") from None
 
@@ -127,7 +123,7 @@ def _refspecs(vault: Vault, url: str, address: ChangeAddress) -> list[str]:
         return [f"{address.request}/*:refs/change/*", f"HEAD:{DEFAULT_BRANCH}"]
     if address.branch:
         commits = filter(FULL_COMMIT.fullmatch, (address.start, address.branch))
-        return [*ALL_REFS, f"HEAD:{DEFAULT_BRANCH}", *commits]
+        return [*git.ALL_REFS, f"HEAD:{DEFAULT_BRANCH}", *commits]
     if FULL_COMMIT.fullmatch(address.commit):
         return [f"{address.commit}:refs/change/head"]
     if commit := vault.repositories.expand(url, address.commit):
@@ -167,14 +163,9 @@ def _commit(clone: Path, revision: str) -> str:
 
 
 def _read(
-    vault: Vault,
-    url: str,
-    clone: Path,
-    base: str,
-    head: str,
-    address: ChangeAddress,
-    wanted: Callable[[str], bool],
+    vault: Vault, url: str, clone: Path, address: ChangeAddress, wanted: Callable[[str], bool]
 ) -> Change:
+    base, head = _ends(clone, address)
     # Counting lines makes git fetch both trees, and then every changed file in one go.
     compare = ("diff-tree", "-r", "--no-renames", base, head)
     git.run_remote(vault.access, url, clone, *compare, "--numstat")
@@ -185,7 +176,7 @@ def _read(
         old_mode, new_mode, old, new, _ = info[1:].split()
         if not wanted(path):
             continue
-        if GITLINK in (old_mode, new_mode):
+        if git.GITLINK in (old_mode, new_mode):
             hint = f"Add --exclude {path}, and replace that submodule in the profile."
             raise BadInput(f"it moves the submodule {path}", hint)
         before |= {path: f"{old_mode} {old}"} if old_mode != ABSENT else {}
@@ -197,9 +188,10 @@ def _read(
         words = ("log", "--reverse", f"--format={field}", f"{base}..{head}")
         return [" ".join(line.split()) for line in git.run(clone, *words).splitlines()]
 
-    page = address.request.removeprefix("refs/").replace("merge-", "-/merge_") or f"commit/{head}"
-    if address.branch:
-        page = f"compare/{base}...{head}"
+    if address.request:  # GitLab's page for refs/merge-requests/7 is -/merge_requests/7.
+        page = address.request.removeprefix("refs/").replace("merge-", "-/merge_")
+    else:
+        page = f"compare/{base}...{head}" if address.branch else f"commit/{head}"
     link = f"{url.removesuffix('.git')}/{page}" if url.startswith("http") else ""
     authors = ", ".join(dict.fromkeys(logged("%an <%ae>")))
     header = f"Origin: {url} {base}..{head}\nAuthor: {authors}"

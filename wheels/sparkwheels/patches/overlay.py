@@ -53,7 +53,7 @@ class Overlay:
 
     def save(self) -> None:
         """Write the changes to the tree, and restore it if that fails."""
-        before = {name: Overlay(self.tree)._file_on_disk(name) for name in self.changes}
+        before = {name: self._file_on_disk(name) for name in self.changes}
         try:
             self._store(self.changes)
         except BaseException:
@@ -61,7 +61,9 @@ class Overlay:
             raise
 
     def _file_on_disk(self, name: str) -> TreeFile | None:
-        return None if any(map(self._file, _parents(name))) else self._file(name)
+        """Return what the tree itself has, without following a link on the way."""
+        unchanged = Overlay(self.tree)
+        return None if any(map(unchanged._file, _parents(name))) else unchanged._file(name)
 
     def _file(self, name: str) -> TreeFile | None:
         if name in self.changes:
@@ -77,7 +79,7 @@ class Overlay:
         # Files are replaced, never rewritten: a tree may be hard links into a cache.
         for name in sorted(files):
             path = self.tree / name
-            if Overlay(self.tree)._file_on_disk(name):
+            if self._file_on_disk(name):
                 path.unlink()
                 for folder in reversed(_parents(name) if files[name] is None else []):
                     with suppress(OSError):

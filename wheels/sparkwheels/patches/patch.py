@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparkwheels.patches.diff import REMAKE, FileDiff, parse
+from sparkwheels.patches.diff import REMAKE, DiffParser, FileDiff, paths_of
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
 from sparkwheels.util.frozen import fingerprint
@@ -40,11 +40,11 @@ def from_bytes(data: bytes, name: str, *, any_paths: bool = False) -> Patch:
     """Parse a patch. One read with `any_paths` must go through `placement.place` before use."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB", "Build from a fork instead.")
-    header, diffs, texts = parse(_lines(data), any_paths)
+    header, diffs, texts = DiffParser(_lines(data), any_paths).parse()
     return Patch(
         name=name,
         digest=fingerprint([_digest_fields(diff) for diff in diffs]),
-        paths=tuple(sorted({path for diff in diffs for path in diff.paths})),
+        paths=paths_of(diffs),
         why=_field(header, "Why") or re.sub(r"^\[.*?\] *", "", _field(header, "Subject")),
         upstream=_field(header, "Upstream"),
         drop_when=_field(header, "Drop when"),

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkwheels.patches import series
+from sparkwheels.patches.diff import paths_of
 from sparkwheels.patches.patch import Patch
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.paths import escapes, parts_of
@@ -17,7 +18,7 @@ from sparkwheels.util.paths import escapes, parts_of
 INSTALLED_PREFIX = re.compile(r"(.*/)?(site|dist)-packages/")
 PATHS_NAMED = 5
 
-Wanted = Callable[[str], bool]
+PathFilter = Callable[[str], bool]
 
 
 class MissingFiles(BadInput):
@@ -53,14 +54,15 @@ class PathPlacement:
             )
             for diff in patch.diffs
         )
-        paths = sorted({path for diff in diffs for path in diff.paths})
-        return replace(patch, diffs=diffs, paths=tuple(paths))
+        return replace(patch, diffs=diffs, paths=paths_of(diffs))
 
     def flags(self) -> str:
         return f"--directory {self.directory}" if self.directory else f"--strip {self.strip}"
 
 
-def place(patch: Patch, tree: Path, wanted: Wanted, chosen: PathPlacement | None = None) -> Patch:
+def place(
+    patch: Patch, tree: Path, wanted: PathFilter, chosen: PathPlacement | None = None
+) -> Patch:
     """Return the patch with paths from the top of `tree`. Fail if they are ambiguous."""
     plain = (chosen or PathPlacement()).of(patch)
     # A path such as /etc/x or ../x is accepted only if it maps to an existing file of the tree.
@@ -92,7 +94,7 @@ def place(patch: Patch, tree: Path, wanted: Wanted, chosen: PathPlacement | None
 
 
 def _other_readings(
-    patch: Patch, tree: Path, wanted: Wanted
+    patch: Patch, tree: Path, wanted: PathFilter
 ) -> Iterator[tuple[PathPlacement, Patch]]:
     """Yield each placement under which the tree has all the files that the patch changes."""
     placements: list[PathPlacement] = []
@@ -124,10 +126,10 @@ def _needed_files(patch: Patch) -> list[str]:
     return list(needed)
 
 
-def _missing_files(patch: Patch, tree: Path, wanted: Wanted) -> list[str]:
+def _missing_files(patch: Patch, tree: Path, wanted: PathFilter) -> list[str]:
     needed = filter(wanted, _needed_files(patch))
     return [path for path in needed if not ((tree / path).is_file() or (tree / path).is_symlink())]
 
 
-def _fits(patch: Patch, tree: Path, wanted: Wanted) -> bool:
+def _fits(patch: Patch, tree: Path, wanted: PathFilter) -> bool:
     return series.check([patch], tree, wanted)[0].state != "conflicts"

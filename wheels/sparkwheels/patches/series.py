@@ -6,12 +6,13 @@ line ends differ from the file's, and it applies a merged patch again where the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sparkwheels.patches.content import Mismatch, blob_id, patch_binary, patch_text
-from sparkwheels.patches.diff import FileDiff
+from sparkwheels.patches.diff import FileDiff, paths_of, reverse
 from sparkwheels.patches.overlay import FILE, Overlay, TreeFile
 from sparkwheels.patches.patch import Patch
 from sparkwheels.util.errors import Failure, about
@@ -45,7 +46,7 @@ class _Attempt(NamedTuple):
 def apply(patches: Sequence[Patch], tree: Path, include: Include = None) -> list[PatchStatus]:
     """Apply all of the patches, or raise Conflict and leave the tree as it was."""
     overlay, statuses = _apply_in_memory(patches, tree, include)
-    if conflicts := [status for status in statuses if status.state == "conflicts"]:
+    if conflicts := conflicting(statuses):
         raise Conflict(
             "\n".join(f"patch {status.patch} conflicts: {status.detail}" for status in conflicts),
             f"Mend it with `sparkwheels patches.edit {conflicts[0].patch}`, or take it out of "
@@ -58,6 +59,10 @@ def apply(patches: Sequence[Patch], tree: Path, include: Include = None) -> list
 def check(patches: Sequence[Patch], tree: Path, include: Include = None) -> list[PatchStatus]:
     """Return each patch's status, on top of the earlier ones. The tree is not touched."""
     return _apply_in_memory(patches, tree, include)[1]
+
+
+def conflicting(statuses: Sequence[PatchStatus]) -> list[PatchStatus]:
+    return [status for status in statuses if status.state == "conflicts"]
 
 
 def apply_what_fits(patch: Patch, tree: Path, include: Callable[[str], bool]) -> dict[str, str]:
@@ -114,29 +119,26 @@ def _apply_in_memory(
     statuses: list[PatchStatus] = []
     merged_until = 0
     for number, (patch, diffs) in enumerate(zip(patches, series, strict=True)):
+        status = partial(PatchStatus, patch=patch.name)
         if not diffs or number < merged_until:
-            statuses.append(
-                PatchStatus(patch=patch.name, state="already upstream" if diffs else "left out")
-            )
+            statuses.append(status(state="already upstream" if diffs else "left out"))
             continue
         with about(f"patch {patch.name}"):
             forward = _attempt(overlay, diffs)
             backward = _undo(overlay, [diffs])
         if _goes_forward(forward, backward):
-            changed = any(forward.overlay.read(p) != overlay.read(p) for p in _paths(diffs))
-            statuses.append(
-                PatchStatus(patch=patch.name, state="applies" if changed else "already upstream")
-            )
+            changed = any(forward.overlay.read(p) != overlay.read(p) for p in paths_of(diffs))
+            statuses.append(status(state="applies" if changed else "already upstream"))
             overlay = forward.overlay
         elif _is_ambiguous(overlay, diffs, forward, backward):
-            detail = f"{', '.join(sorted(_paths(diffs)))}: {AMBIGUOUS}"
-            statuses.append(PatchStatus(patch=patch.name, state="conflicts", detail=detail))
+            detail = f"{', '.join(paths_of(diffs))}: {AMBIGUOUS}"
+            statuses.append(status(state="conflicts", detail=detail))
         elif merged := _count_upstream(overlay, series[number:]):
             merged_until = number + merged
-            statuses.append(PatchStatus(patch=patch.name, state="already upstream"))
+            statuses.append(status(state="already upstream"))
         else:
             detail = "; ".join(filter(None, [*forward.mismatches, patch.remark]))
-            statuses.append(PatchStatus(patch=patch.name, state="conflicts", detail=detail))
+            statuses.append(status(state="conflicts", detail=detail))
     return overlay, statuses
 
 
@@ -149,17 +151,11 @@ def _count_upstream(overlay: Overlay, series: list[list[FileDiff]]) -> int:
     return next((n for n in counts if not _undo(overlay, series[:n]).mismatches), 0)
 
 
-def _paths(diffs: Sequence[FileDiff]) -> set[str]:
-    return {path for diff in diffs for path in diff.paths}
-
-
 def _undo(overlay: Overlay, series: list[list[FileDiff]]) -> _Attempt:
     """Try to revert the patches, last first. This succeeds if the tree already has them."""
     attempt = _Attempt(overlay, 0, [])
     for diffs in reversed(series):
-        attempt = _attempt(
-            attempt.overlay, [diff.reversed() for diff in reversed(diffs)], undo=True
-        )
+        attempt = _attempt(attempt.overlay, reverse(diffs), undo=True)
         if attempt.mismatches:
             break
     return attempt

@@ -1,10 +1,12 @@
 """A source tree under git, in which the user makes or mends one patch."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparkwheels.patches import series
+from sparkwheels.patches.patch import Patch
 from sparkwheels.sources import git, local
 from sparkwheels.util.paths import passes_link
 from sparkwheels.util.process import CommandFailed
@@ -28,16 +30,23 @@ class PatchWorktree:
         """Commit the tree as it stands, as the base that the patch applies to."""
         self._git("init", "--quiet", "--template=", "--initial-branch=patch")
         git.keep_verbatim(self.tree / ".git")
-        (self.tree / ".git/info/exclude").write_text(
-            "".join(f"{glob}\n" for glob in sorted(LITTER))
-        )
-        self.track_all()
+        (self.tree / ".git/info/exclude").write_text("\n".join(sorted(LITTER)) + "\n")
+        self._track_all()
         self._git("commit", "--quiet", "--allow-empty", "--message=The source, before this patch")
         self._git("update-ref", BASE, "HEAD")
 
-    def track_all(self) -> None:
+    def _track_all(self) -> None:
         # Calling every file big makes git write one pack instead of ten thousand loose objects.
         self._git("-c", "core.bigFileThreshold=1", "add", "--all", "--force")
+
+    def apply(self, patch: Patch, include: Callable[[str], bool]) -> None:
+        """Apply as much of a patch as fits, and leave the rest in .rej notes."""
+        try:
+            series.apply([patch], self.tree, include)
+        except series.Conflict:
+            for path, text in series.apply_what_fits(patch, self.tree, include).items():
+                self._reject(path, text)
+        self._track_all()
 
     def merge(self, sides: Sequence[Mapping[str, str]], pack: str) -> None:
         """Merge in the change between two sets of files, three-way."""
@@ -62,11 +71,11 @@ class PatchWorktree:
                 file = self.tree / path
                 if not (file.is_file() and b"<<<<<<< " in file.read_bytes()):
                     told = [x for x in error.output.splitlines() if "CONFLICT" in x and path in x]
-                    self.reject(path, "\n".join(told or ["Git could not merge this file."]) + "\n")
+                    self._reject(path, "\n".join(told or ["Git could not merge this file."]) + "\n")
         self._git("add", "--update")
         self._git("merge", "--quit")
 
-    def reject(self, path: str, text: str) -> None:
+    def _reject(self, path: str, text: str) -> None:
         """Write a .rej note beside a file, with the change that could not be made to it."""
         beside = self.tree / (path + REJECT)
         blocked = any(folder.is_file() for folder in beside.parents)

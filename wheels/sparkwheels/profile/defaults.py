@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import field_validator
 
 from sparkwheels.profile.inherit import normalise
-from sparkwheels.profile.user_files import Format, parsing, rewriting
+from sparkwheels.profile.user_files import Format, parsing, rewriting, spelling
 from sparkwheels.util import files
 from sparkwheels.util.frozen import Frozen
 
@@ -57,6 +57,6 @@ def store_profile(name: str) -> None:
     read_defaults()  # A malformed file is reported, never overwritten.
     text = files.read_text(DEFAULTS_FILE) if DEFAULTS_FILE.exists() else "format = 1\n"
     document = tomlkit.parse(text)
-    document[next((key for key in document if key.lower() == "profile"), "profile")] = name
+    document[spelling(document, "profile")] = name
     with rewriting(DEFAULTS_FILE, tomlkit.dumps(document)):
         pass

@@ -44,9 +44,8 @@ def load(
         return Profile.model_validate({"components": {}} | inherit(settings, dict(changes)))
     except ValidationError as error:
         lines = (_describe(details, chain) for details in error.errors())
-        raise BadInput(
-            "\n".join(lines), "docs/reference/settings.md lists every setting."
-        ) from None
+        hint = "docs/reference/settings.md lists every setting."
+        raise BadInput("\n".join(lines), hint) from None
 
 
 def lineage(workspace: Workspace, name: str) -> list[Path]:
@@ -86,21 +85,19 @@ def _resolve_paths(table: Table, file: Path) -> Table:
     for component in components.values() if isinstance(components, dict) else ():
         for key in ("path", "git", "wheel"):
             given = component.get(key) if isinstance(component, dict) else None
-            if isinstance(given, str) and given:
-                places = [root / Path(given).expanduser() for root in file.parents[1::-1]]
-                found = next((place for place in places if place.exists()), None)
-                is_local = {
-                    "path": True,
-                    "git": found is not None,
-                    "wheel": given.endswith(".whl") and "://" not in given,
-                }
-                if is_local[key]:
-                    component[key] = str((found or places[0]).resolve())
+            if not (given and isinstance(given, str)):
+                continue
+            places = [root / Path(given).expanduser() for root in (file.parent.parent, file.parent)]
+            found = next((place for place in places if place.exists()), None)
+            is_wheel_file = key == "wheel" and given.endswith(".whl") and "://" not in given
+            if key == "path" or is_wheel_file or (key == "git" and found):
+                component[key] = str((found or places[0]).resolve())
     return table
 
 
 def _describe(error: ErrorDetails, chain: Mapping[Path, Table]) -> str:
     location = [str(part) for part in error["loc"]]
+    # Blame the file that spells out most of the setting's name; of several, the nearest.
     file = max(chain, key=lambda path: _depth(chain[path], location))
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] != "value_error" and isinstance(error["input"], str | int | float):

@@ -148,7 +148,7 @@ class Profile(Frozen):
         return self
 
     def overrides(self) -> list[str]:
-        """Return the requirements that replace our wheels' own. The base's packages fit any."""
+        """Return what replaces our wheels' requirements. What the base provides has no version."""
         return [*self.runtime.overrides, *self.base.provides]
 
     def in_order(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Rules for the files that users write by hand."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
@@ -38,6 +38,11 @@ def parsing(path: Path, hint: str) -> Iterator[None]:
         raise BadInput(": ".join(filter(None, words)), hint) from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: {error}", hint) from None
+
+
+def spelling(keys: Iterable[str], key: str) -> str:
+    """Return a key as the file spells it, which may be in any letter case."""
+    return next((given for given in keys if given.lower() == key), key)
 
 
 @contextmanager

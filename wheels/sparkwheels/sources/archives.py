@@ -8,7 +8,6 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
@@ -53,7 +52,7 @@ def unpack(
         return is_wanted("/".join(parts)) or is_wanted("/".join(parts[1:]))
 
     with files.scratch(destination.parent, "unpack") as scratch, about(archive.name):
-        (root := Path(scratch, "tree")).mkdir()
+        (root := scratch / "tree").mkdir()
         try:
             links = _write_files(filter(is_kept, _entries(archive)), root)
             tops = {*os.listdir(root), *(link.name.partition("/")[0] for link in links)}
@@ -129,28 +128,26 @@ def _entries(archive: Path) -> Iterator[_ArchiveEntry]:
     with archive.open("rb") as file:
         magic = file.read(4)
     if magic == b"PK\x03\x04":
-        return _zip_entries(archive)
-    return _tar_entries(archive, is_gzip=magic.startswith(b"\x1f\x8b"))
+        yield from _zip_entries(archive)
+    elif magic.startswith(b"\x1f\x8b"):
+        # zlib-ng inflates about twice as fast as the zlib that tarfile would use.
+        with gzip_ng.open(archive) as stream, tarfile.TarFile(fileobj=stream) as tar:
+            yield from _tar_entries(tar)
+    else:
+        with open_tar(archive) as tar:
+            yield from _tar_entries(tar)
 
 
-@contextmanager
-def _open_tar_gz(path: Path) -> Iterator[tarfile.TarFile]:
-    """Open a .tar.gz with zlib-ng, which inflates about twice as fast as tarfile's zlib."""
-    with gzip_ng.open(path) as stream, tarfile.TarFile(fileobj=stream) as tar:
-        yield tar
-
-
-def _tar_entries(archive: Path, *, is_gzip: bool) -> Iterator[_ArchiveEntry]:
-    with _open_tar_gz(archive) if is_gzip else open_tar(archive) as tar:
-        for item in tar:
-            read = partial(tar.extractfile, item)
-            entry = _ArchiveEntry(item.name, "file", item.size, item.mode, item.linkname, read)
-            if item.isdir():
-                yield entry._replace(kind="folder")
-            elif item.issym() or item.islnk():
-                yield entry._replace(kind="symlink" if item.issym() else "hardlink")
-            else:
-                yield entry if item.isfile() else entry._replace(kind="special")
+def _tar_entries(tar: tarfile.TarFile) -> Iterator[_ArchiveEntry]:
+    for item in tar:
+        read = partial(tar.extractfile, item)
+        entry = _ArchiveEntry(item.name, "file", item.size, item.mode, item.linkname, read)
+        if item.isdir():
+            yield entry._replace(kind="folder")
+        elif item.issym() or item.islnk():
+            yield entry._replace(kind="symlink" if item.issym() else "hardlink")
+        else:
+            yield entry if item.isfile() else entry._replace(kind="special")
 
 
 def _zip_entries(archive: Path) -> Iterator[_ArchiveEntry]:

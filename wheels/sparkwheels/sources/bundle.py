@@ -132,7 +132,7 @@ def _import_members(
     for commit, version in contents.commits.items():
         if not vault.commits.verify(commit):
             with files.scratch(vault.commits.partial, "bundle") as folder:
-                copy(f"commits/{commit}", pack := Path(folder, "pack"))
+                copy(f"commits/{commit}", pack := folder / "pack")
                 try:
                     with pack.open("rb") as file:
                         vault.commits.add_pack(file, commit)
@@ -150,6 +150,6 @@ def _import_members(
         report(done, len(contents.files))
     if contents.images:
         with files.scratch(vault.commits.partial, "bundle") as folder:
-            copy(IMAGES, archive := Path(folder, IMAGES))
+            copy(IMAGES, archive := folder / IMAGES)
             load_images(archive)
     return intake

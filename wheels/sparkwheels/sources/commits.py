@@ -14,7 +14,6 @@ from sparkwheels.util import files
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.process import CommandFailed
 
-GITLINK = "160000"
 SUSPECT = "suspect"  # A file that marks a repository which git has failed to read.
 
 
@@ -52,7 +51,7 @@ class Commits:
     def scratch(self) -> Iterator[Path]:
         """Yield an empty repository on the vault's file system."""
         with files.scratch(self.partial, "git") as directory:
-            git.create(repository := Path(directory, "git"))
+            git.create(repository := directory / "git")
             yield repository
 
     def add_repository(self, repository: Path, commit: str) -> None:
@@ -80,10 +79,6 @@ class Commits:
             git.run(repository, "index-pack", "--stdin", stdin=pack)
             self.add_repository(repository, commit)
 
-    def add_from(self, repository: Path, commit: str) -> None:
-        with self.pack(commit, repository) as path, path.open("rb") as pack:
-            self.add_pack(pack, commit)
-
     @contextmanager
     def pack(self, commit: str, repository: Path | None = None) -> Iterator[Path]:
         """Yield a pack file of the commit and its tree, with no history."""
@@ -92,7 +87,7 @@ class Commits:
             with self._reading(commit):
                 objects = git.run(repository, "rev-list", "--objects", "--no-walk", commit)
                 name = git.run(repository, "pack-objects", "-q", directory / "c", stdin=objects)
-            yield Path(directory, f"c-{name.strip()}.pack")
+            yield directory / f"c-{name.strip()}.pack"
 
     def check_out(self, commit: str, destination: Path) -> None:
         destination.mkdir(parents=True, exist_ok=True)
@@ -110,9 +105,8 @@ class Commits:
         except CommandFailed as error:
             if self.has(commit) and not self.verify(commit):
                 message = f"the vault's copy of commit {commit} cannot be read: {error}"
-                raise DamagedSource(
-                    message, "Run this again, to check it or fetch it anew."
-                ) from None
+                hint = "Run this again, to check it or fetch it anew."
+                raise DamagedSource(message, hint) from None
             raise
 
     def submodules(self, commit: str) -> dict[str, tuple[str, str]]:
@@ -133,7 +127,7 @@ class Commits:
         return {
             path: (urls.get(path, ""), target)
             for path, (mode, _, target) in entries.items()
-            if mode == GITLINK
+            if mode == git.GITLINK
         }
 
     def version(self, commit: str) -> str | None:

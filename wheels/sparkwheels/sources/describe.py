@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from sparkwheels.core.pins import GitPin
@@ -9,14 +10,12 @@ from sparkwheels.sources import git
 from sparkwheels.sources.repositories import Repositories, release_version
 from sparkwheels.util.process import CommandFailed
 
-TAGS = "+refs/tags/*:refs/tags/*"
-
 
 def version_of_checkout(directory: Path, commit: str = "HEAD") -> str | None:
     """Return the version of a commit in a user's folder, or None if git cannot tell it."""
     if not ((directory / ".git").exists() or (directory / "HEAD").is_file()):
         return None
-    return _describe(lambda *words: git.run_as_user(directory, *words), commit)
+    return _describe(partial(git.run_as_user, directory), commit)
 
 
 def version_of_commit(repositories: Repositories, pin: GitPin) -> str | None:
@@ -28,10 +27,10 @@ def version_of_commit(repositories: Repositories, pin: GitPin) -> str | None:
 
     def describe_after_fetching(*refspecs: str) -> str | None:
         with repositories.history(pin.url, *refspecs) as clone:
-            return _describe(lambda *words: git.run(clone, *words), pin.commit)
+            return _describe(partial(git.run, clone), pin.commit)
 
     try:
-        return describe_after_fetching(pin.commit, TAGS)
+        return describe_after_fetching(pin.commit, git.ALL_TAGS)
     except git.OldServer:
         return describe_after_fetching()
 
@@ -49,10 +48,10 @@ def version_after(tagged: str, commits: int) -> str:
 def _describe(run_git: Callable[..., str], commit: str) -> str | None:
     try:
         matches = [f"--match={tag}" for tag in run_git("tag").split() if release_version(tag)]
-        described = run_git("describe", "--tags", "--long", *matches, commit) if matches else ""
+        if not matches:
+            return None
+        described = run_git("describe", "--tags", "--long", *matches, commit)
     except CommandFailed:  # No tag is in the commit's history.
-        return None
-    if not described:
         return None
     tag, commits, _ = described.strip().rsplit("-", 2)
     tagged = release_version(tag)

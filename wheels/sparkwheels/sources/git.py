@@ -13,6 +13,9 @@ from sparkwheels.util.process import CommandFailed
 
 ANSWER_SECONDS = 15
 STALL_SECONDS = 120
+GITLINK = "160000"  # The mode of a submodule.
+ALL_TAGS = "+refs/tags/*:refs/tags/*"
+ALL_REFS = ("+refs/heads/*:refs/heads/*", ALL_TAGS)
 
 # Set when we run from a git hook; they would point every command at the user's repository.
 _NO_HOOK_VARIABLES: dict[str, str | None] = dict.fromkeys(

@@ -74,7 +74,11 @@ class LocalProjects:
         return copies
 
     def _files(self, directory: Path) -> ProjectFiles:
-        return self._snapshots.get(directory) or project_files(directory, self._home)
+        """Return the project's source files in order, without ignored files and build output."""
+        if snapshot := self._snapshots.get(directory):
+            return snapshot
+        require_project(directory)
+        return dict(sorted(_following_links(directory.resolve(), self._home.root.resolve(), ())))
 
 
 def tree_digest(directory: Path, select: Select = None) -> str:
@@ -82,11 +86,9 @@ def tree_digest(directory: Path, select: Select = None) -> str:
     return LocalProjects(Home.find()).digest(directory, select)
 
 
-def project_files(directory: Path, home: Home) -> ProjectFiles:
-    """Return the project's source files in order, without ignored files and build output."""
+def require_project(directory: Path) -> None:
     if not directory.is_dir():
         raise BadInput(f"{directory} is not a directory", "`path` must name a project's folder.")
-    return dict(sorted(_following_links(directory.resolve(), home.root.resolve(), ())))
 
 
 def _describe(path: Path) -> str:
@@ -130,9 +132,10 @@ def _files(root: Path, home: Path) -> Iterator[str]:
     if tracked is None:
         yield from _walk(root, "", home)
         return
-    ours = f"{home.relative_to(root)}/" if root in home.parents else "\0"
-    others = git.run_as_user(root, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
-    others = [name.rstrip("/") for name in others if name and not name.startswith(ours)]
+    listed = git.run_as_user(root, "ls-files", "-z", "--others", "--exclude-standard")
+    others = [name.rstrip("/") for name in listed.split("\0")[:-1]]
+    if root in home.parents:  # Our own state is no part of the project.
+        others = [name for name in others if not (root / name).is_relative_to(home)]
     for name in (*tracked, *(name for name in others if not _under_generated(root, name))):
         path = root / name
         if path.is_symlink() or path.is_file():

@@ -87,7 +87,7 @@ class Repositories:
 
     def state(self, pin: GitPin) -> UpstreamState:
         """Compare a pin with upstream. Raise Unreachable if there is no answer."""
-        refs: Refs = {}
+        head = None
         try:
             with about(pin.url):
                 refs = self.refs(pin.url, pin.ref)
@@ -99,11 +99,11 @@ class Repositories:
                         detail = f"submodule {sub.path}: {sub.url} no longer has {sub.commit}"
                         return UpstreamState(state="lost", head=head, detail=detail)
         except Gone as error:
-            return UpstreamState(state="lost", head=_look_up(refs, pin.ref), detail=error.message)
+            return UpstreamState(state="lost", head=head, detail=error.message)
         detail = _describe_ref(refs, pin.ref, pin.commit)
         if not served:
             return UpstreamState(state="lost", head=head, detail=f"the commit is gone; {detail}")
-        if head == pin.commit or _abbreviates(pin.ref, pin.commit):
+        if head == pin.commit or abbreviates(pin.ref, pin.commit):
             return UpstreamState(state="current", head=pin.commit)
         return UpstreamState(state="moved", head=head, detail=detail)
 
@@ -124,7 +124,7 @@ class Repositories:
         """Yield a scratch clone. Without `trees`, files are fetched when first needed."""
         with self.commits.scratch() as repository:
             git.run(repository, "remote", "add", "--", "origin", url)
-            wanted = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            wanted = refspecs or git.ALL_REFS
             options = ("--quiet", "--no-tags", *(() if trees else ("--filter=tree:0",)))
             git.run_remote(self.access, url, repository, "fetch", *options, "origin", *wanted)
             yield repository
@@ -153,7 +153,7 @@ class Repositories:
             return None
         with self.history(url) as repository:
             listed = git.run(repository, "rev-list", "--all").split()
-        matches = [commit for commit in listed if _abbreviates(short, commit)]
+        matches = [commit for commit in listed if abbreviates(short, commit)]
         if len(matches) > 1:
             raise BadInput("several commits begin with those digits", "Give all 40 digits.")
         return matches[0] if matches else None
@@ -185,11 +185,13 @@ class Repositories:
             yield from self._submodules(source, target, f"{path}/", replacements)
 
     def _fetch(self, url: str, commit: str) -> bool:
+        """Fetch a commit into the vault, and say whether upstream had it."""
         with self._fetched(url, commit) as repository:
             if repository and (repository / "shallow").exists():
                 self.commits.add_repository(repository, commit)
-            elif repository:
-                self.commits.add_from(repository, commit)
+            elif repository:  # An old server has sent the whole history, which is not kept.
+                with self.commits.pack(commit, repository) as path, path.open("rb") as pack:
+                    self.commits.add_pack(pack, commit)
         return repository is not None
 
     def _serves(self, url: str, commit: str, refs: Refs) -> bool:
@@ -240,12 +242,13 @@ def _look_up(refs: Refs, ref: str) -> str | None:
     return next((refs[name] for name in names if name in refs), None)
 
 
-def _abbreviates(ref: str, commit: str) -> bool:
+def abbreviates(ref: str, commit: str) -> bool:
+    """Say whether a ref is this commit's hash, whole or shortened."""
     return len(ref) >= 7 and commit.startswith(ref.lower())
 
 
 def _describe_ref(refs: Refs, ref: str, commit: str) -> str:
-    if _abbreviates(ref, commit):
+    if abbreviates(ref, commit):
         return "no branch or tag leads to it"
     head = _look_up(refs, ref)
     name = "the default branch" if ref == "HEAD" else ref

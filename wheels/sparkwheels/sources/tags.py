@@ -105,6 +105,7 @@ def _ranks(cpu: Cpu, python: str, glibc: str) -> dict[Tag, int]:
 
 @cache
 def holds(marker: str, cpu: Cpu, python: str) -> bool:
+    """Say whether an environment marker is true on Linux with this CPU and Python."""
     if not marker:
         return True
     from packaging.markers import Marker

@@ -18,11 +18,11 @@ from sparkwheels.core.pins import GitPin, PackageFile, PackagePin, Source, UrlPi
 from sparkwheels.sources.access import Access
 from sparkwheels.sources.commits import Commits, DamagedSource
 from sparkwheels.sources.downloads import Downloads, filename, url_filename
-from sparkwheels.sources.local import LocalProjects
-from sparkwheels.sources.repositories import Repositories, UpstreamState, release_version
+from sparkwheels.sources.local import LocalProjects, require_project
+from sparkwheels.sources.repositories import Repositories, UpstreamState
 from sparkwheels.sources.upstream import default_index
 from sparkwheels.util import console, files
-from sparkwheels.util.errors import BadInput, Failure, Gone, Unreachable, about, raise_all
+from sparkwheels.util.errors import BadInput, Failure, Unreachable, about, raise_all
 from sparkwheels.util.paths import escapes, passes_link
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Vault:
         """Pin the newest wheels on another index, development versions included."""
         url = self.access.learn(index)
         with about(requirement):
-            name, version, links = self._newest_wheels(url, requirement)
+            name, version, links = self.newest_wheels(url, requirement)
         with console.progress(f"Fetching {name} {version}"):
             wheels = tuple(
                 # Such indexes seldom list hashes, and then only a download can tell them.
@@ -105,17 +105,8 @@ class Vault:
             )
         return WheelsPin(url=url, name=name, version=version, files=wheels)
 
-    def wheels_state(self, pin: WheelsPin) -> UpstreamState:
-        """Check that the wheels are still served, and whether their index has later ones."""
-        for state in map(self.url_state, pin.files):
-            if state.state == "lost":
-                return state
-        newest = self._newest_wheels(pin.url, pin.name)[1]
-        if newest == pin.version:
-            return UpstreamState(state="current", head=newest)
-        return UpstreamState(state="moved", head=newest, detail=f"{newest} is out")
-
-    def _newest_wheels(self, index: str, requirement: str) -> "tuple[str, str, list[IndexLink]]":
+    def newest_wheels(self, index: str, requirement: str) -> "tuple[str, str, list[IndexLink]]":
+        """Return the name, version and wheels of the best match on another index."""
         from sparkwheels.sources.simple import SimpleIndex, parse_requirement
 
         wanted = parse_requirement(requirement)
@@ -145,40 +136,8 @@ class Vault:
         self.file(pin := UrlPin(url=url, sha256=digest))
         return pin
 
-    def describe(self, pin: GitPin) -> str | None:
-        """Return the version in the pin's ref, or in a tag of its commit. Uses no network."""
-        return release_version(pin.ref) or self.commits.version(pin.commit)
-
     def upstream_state(self, pin: GitPin) -> UpstreamState:
         return self.repositories.state(pin)
-
-    def package_state(self, pin: PackagePin) -> UpstreamState:
-        """Compare a pin with the index. It has `moved` if it is yanked or not the newest."""
-        try:
-            listed = {link.filename: link for link in self.links(pin.name)}
-        except Gone as error:
-            return UpstreamState(state="lost", detail=error.message)
-        for name, sha256 in pin.files.items():
-            if name not in listed or listed[name].sha256 not in (sha256, None):
-                how = "has another hash" if name in listed else "is no longer listed"
-                return UpstreamState(state="lost", detail=f"{name} {how}")
-        stable = [version for version in self.versions(pin.name) if not version.is_prerelease]
-        newest = max([Version(pin.version), *stable])
-        notes = ["it has been yanked"] if any(listed[name].yanked for name in pin.files) else []
-        notes += [f"{newest} is out"] if newest != Version(pin.version) else []
-        return UpstreamState(
-            state="moved" if notes else "current", head=str(newest), detail="; ".join(notes)
-        )
-
-    def url_state(self, pin: UrlPin) -> UpstreamState:
-        """Check that a file is still served. Its content is not compared."""
-        if path := local_file(pin.url):
-            return UpstreamState(state="current" if path.is_file() else "lost")
-        try:
-            self.web.check_exists(pin.url)
-        except Gone as error:
-            return UpstreamState(state="lost", detail=error.message)
-        return UpstreamState(state="current")
 
     def has(self, source: Source) -> bool:
         if isinstance(source, Path):
@@ -201,6 +160,7 @@ class Vault:
         bar = quiet if self.access.offline else console.progress("Fetching sources")
 
         def attempt(source: Source) -> None:
+            # Report during a download too, so that a log shows that a long one is still running.
             done[source] = self._try_fetch(source, lambda _: report(len(done), len(missing)))
             report(len(done), len(missing))
 
@@ -251,15 +211,16 @@ class Vault:
 
     def _try_fetch(self, source: Source, advance: Callable[[int], None]) -> list[Failure]:
         """Fetch one source, and return what went wrong."""
-        if isinstance(source, Path):
-            return [
-                BadInput(f"{source} is not a directory", "`path` must name a project's folder.")
-            ]
         if isinstance(source, GitPin):
             return self._try_fetch_git(source)
         try:
-            url, size = (source.url, None) if isinstance(source, UrlPin) else self._locate(source)
-            self._download(url, filename(source), source.sha256, size, advance)
+            if isinstance(source, Path):
+                require_project(source)
+            elif isinstance(source, UrlPin):
+                self._download(source.url, filename(source), source.sha256, None, advance)
+            else:
+                link = self._locate(source)
+                self._download(link.url, source.filename, source.sha256, link.size, advance)
         except Failure as failure:
             return [failure]
         return []
@@ -276,11 +237,10 @@ class Vault:
                 failures.append(failure)
         return failures
 
-    def _locate(self, source: PackageFile) -> tuple[str, int | None]:
-        """Return a file's URL, and its size if the index lists that."""
+    def _locate(self, source: PackageFile) -> "IndexLink":
         for link in self.links(source.name):
             if link.filename == source.filename:
-                return link.url, link.size
+                return link
         raise Unreachable(
             f"{self._index.url} no longer lists it",
             "Move the pin with pins.update, or bring the file here with sources.import.",
@@ -311,7 +271,7 @@ class Vault:
 
     @cached_property
     def _index(self) -> "SimpleIndex":
-        web = self.web
+        web = self.web  # An offline run fails here, before the index is looked for.
         from sparkwheels.sources.simple import SimpleIndex
 
         return SimpleIndex(self.access.learn(self.upstream), web)

@@ -65,7 +65,7 @@ class Web:
         self,
         url: str,
         path: Path,
-        advance: Callable[[int], None],
+        advance: Callable[[int], None] = lambda _: None,
         extra_headers: Mapping[str, str] = {},
         limit: int | None = None,
     ) -> None:
@@ -79,8 +79,8 @@ class Web:
             try:
                 with self._request(url, headers) as answer:
                     return _save(answer, path, advance, limit)
-            except urllib3.exceptions.HTTPError as error:  # urllib3 retries no body.
-                # An attempt that got further than any before it is no failure.
+            except urllib3.exceptions.HTTPError as error:  # urllib3 does not retry a broken body.
+                # Start counting again whenever an attempt gets further than all earlier ones.
                 failures = 0 if path.stat().st_size > furthest else failures + 1
                 furthest = max(furthest, path.stat().st_size)
                 if failures > RETRIES:

@@ -15,7 +15,7 @@ from sparkwheels.util.paths import escapes
 from sparkwheels.workflows.patches import edit_patch
 from sparkwheels.workflows.patches.flags import AddFlags
 from sparkwheels.workflows.pins import move_pin
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import require_own_file
 from sparkwheels.workflows.project import Project
 
 
@@ -25,7 +25,7 @@ def begin(project: Project, given: str, flags: AddFlags) -> edit_patch.PatchEdit
         raise BadInput(f"--strip is {flags.strip!r}", "Give a whole number of folders, such as 1.")
     is_placed = flags.strip or flags.directory
     placement = PathPlacement(int(flags.strip or 0), flags.directory) if is_placed else None
-    ProfileEdit.start(project).require_own_file()
+    require_own_file(project)
     address = origin.locate(given := given.strip())
     repository = (address and address.repository) or flags.repository
     component = move_pin.choose(project, flags.component or _component_of(project, repository))
@@ -71,7 +71,7 @@ def begin(project: Project, given: str, flags: AddFlags) -> edit_patch.PatchEdit
         if patch.paths != change.paths:
             console.say(f"Taking its paths to mean {', '.join(patch.paths)}")
         require_effect([path for path in patch.paths if wanted(path)])
-        edit_patch.apply_or_reject(patch, wanted)(worktree)
+        worktree.apply(patch, wanted)
 
     if not change.patch:
         require_effect(change.paths)

@@ -4,13 +4,13 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from packaging.version import Version
 
 from sparkwheels.core.pins import Source
-from sparkwheels.lock.model import Lock
 from sparkwheels.patches import series
 from sparkwheels.patches.forms import FIRST, form_name
 from sparkwheels.patches.patch import Patch, from_bytes
@@ -21,8 +21,7 @@ from sparkwheels.util.frozen import Frozen, fingerprint
 from sparkwheels.util.paths import escapes
 from sparkwheels.workflows.patches import check_patches
 from sparkwheels.workflows.patches.save_form import Destination, choose_destination
-from sparkwheels.workflows.pins import move_pin
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit, require_own_file
 from sparkwheels.workflows.project import Project
 
 
@@ -32,9 +31,9 @@ class EditRecord(Frozen):
     format: Literal[1] = 1
     name: str
     component: str
-    opened_from: str | None  # The hash of the patch's file, unless it is a new one.
+    opened_from: str | None  # The hash of the patch's file; None for a new patch.
     form: str = str(FIRST)  # The version at which the opened form starts.
-    version: str | None = None  # The source's.
+    version: str | None = None  # The version of the source that was laid out.
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class PatchEdit:
         to: str = "",
     ) -> None:
         """Lay out the source with the profile's patches, and have `change` make this one."""
-        ProfileEdit.start(self.project).require_own_file()
+        require_own_file(self.project)
         source, version = self._source(component, to)
         self._open(self._record(component, FIRST, version), source, header, change, paths)
 
@@ -97,14 +96,12 @@ class PatchEdit:
         pairs = zip(patch.diffs, patch.texts, strict=True)
         left_out = "".join(text for diff, text in pairs if not any(map(includes, diff.paths)))
         record = self._record(component, forms.start_for(version), version)
-        change = apply_or_reject(patch, includes)
+        change = partial(PatchWorktree.apply, patch=patch, include=includes)
         self._open(record, source, patch.header, change, patch.paths, left_out)
 
     def _source(self, component: str, to: str) -> tuple[Source, str | None]:
-        if not to:
-            return check_patches.source(self.project, component, self.project.stored_lock())
-        moved = move_pin.point(ProfileEdit.start(self.project), component, to).project
-        return check_patches.source(moved, component, Lock())  # Look the ref up afresh.
+        project, lock = check_patches.moved_to(self.project, component, to)
+        return check_patches.source(project, component, lock)
 
     def _record(self, component: str, form: Version, version: str | None) -> EditRecord:
         return EditRecord(
@@ -188,7 +185,8 @@ class PatchEdit:
         forms = self.project.workspace.patch(self.name)
         destination = choose_destination(self.project, forms, Version(record.form), record.version)
         edit = ProfileEdit.start(self.project)
-        edit = edit if self.name in recipe.patches else edit.add_patch(component, self.name)
+        if self.name not in recipe.patches:
+            edit = edit.extend_list(component, "patches", [self.name])
         with edit.saving():
             self._write(destination, data)
         self.discard()
@@ -213,9 +211,8 @@ class PatchEdit:
     def _neighbours(self, record: EditRecord) -> tuple[Sequence[Patch], Sequence[Patch]]:
         """Return the patches before this one, and those after it. A new one comes last."""
         patches = self.project.loaded.patches_for(record.component, record.version)
-        place = next(
-            (n for n, patch in enumerate(patches) if patch.name == self.name), len(patches)
-        )
+        names = [patch.name for patch in patches]
+        place = names.index(self.name) if self.name in names else len(names)
         return patches[:place], patches[place + 1 :]
 
 
@@ -226,10 +223,10 @@ def find(project: Project, given: str) -> PatchEdit:
     word = given.strip().replace("\\", "/").lower()
     exact = [name for name in known if f"/{word}".endswith(f"/{name.lower()}")]
     found = sorted(exact or (name for name in known if word in name.lower()))
-    if len(found) != 1:
-        many = f"{given!r} could be any of {', '.join(found)}"
-        none = f"{project.file} has no patch {given!r}"
-        raise BadInput(many if found else none, None if found else suggest(word, known))
+    if not found:
+        raise BadInput(f"{project.file} has no patch {given!r}", suggest(word, known))
+    if len(found) > 1:
+        raise BadInput(f"{given!r} could be any of {', '.join(found)}")
     return PatchEdit(project, found[0])
 
 
@@ -250,20 +247,6 @@ def open_names(project: Project) -> list[str]:
         for path in _folder(project).glob("*/notes.json")
         if path.parent.suffix != ".partial"
     ]
-
-
-def apply_or_reject(
-    patch: Patch, includes: Callable[[str], bool]
-) -> Callable[[PatchWorktree], None]:
-    def change(worktree: PatchWorktree) -> None:
-        try:
-            series.apply([patch], worktree.tree, includes)
-        except series.Conflict:
-            for path, text in series.apply_what_fits(patch, worktree.tree, includes).items():
-                worktree.reject(path, text)
-        worktree.track_all()
-
-    return change
 
 
 def refuse_ineffective(project: Project, component: str, paths: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from sparkwheels.lock.model import pins_source
 from sparkwheels.patches.forms import PatchForms, release_of
 from sparkwheels.sources.repositories import release_version
 from sparkwheels.workflows.pins import move_pin
@@ -64,8 +65,6 @@ def _version(project: Project, component: str) -> str | None:
     """Return a component's version as far as its profile and lock tell, with no download."""
     recipe = project.profile.components[component]
     locked = project.stored_lock().components.get(component)
-    asked = locked and locked.source and locked.source.asked
-    spec = recipe.source_spec()
-    if locked and not recipe.version and asked == (spec and str(spec)):
+    if locked and not recipe.version and pins_source(locked, recipe):
         return locked.version
     return recipe.version or release_version(move_pin.position(recipe))

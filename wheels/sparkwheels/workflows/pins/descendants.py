@@ -12,12 +12,13 @@ from pathlib import Path
 from sparkwheels import profile
 from sparkwheels.lock import demands, refresh
 from sparkwheels.lock.model import Lock
+from sparkwheels.patches.series import conflicting
 from sparkwheels.profile import Profile
 from sparkwheels.profile.inherit import SOURCE_SETTINGS
 from sparkwheels.recipes.base import Recipe
 from sparkwheels.util.errors import Failure, Unreachable
 from sparkwheels.workflows.patches import check_patches
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit, own_file
 from sparkwheels.workflows.pins.locking import lock_context
 from sparkwheels.workflows.pins.siblings import siblings
 from sparkwheels.workflows.project import Project
@@ -36,6 +37,8 @@ def update_descendants(
     before: Project, after: ProfileEdit, old: Lock, new: Lock
 ) -> list[DescendantUpdate]:
     """Return what must change in the profiles that extend this one, parents first."""
+    if after.text == after.original:
+        return []
     updated = after.project.profile
     moved = [name for name in updated.components if _differs(name, before.profile, updated)]
     moved += [
@@ -45,7 +48,7 @@ def update_descendants(
     ]
     texts = {before.file: after.text}
     updates = []
-    for child in _descendants(before) if after.text != after.original else ():
+    for child in _descendants(before):
         edit = ProfileEdit.start(child).with_ancestors(texts)
         settings = edit.project.profile
         shared = [name for name in moved if name in settings.components]
@@ -91,10 +94,8 @@ def _follow(edit: ProfileEdit, moved: Collection[str], parent: Lock) -> Descenda
     context = lock_context(project)
     lock = refresh.refresh(context, stored.model_copy(update={"components": components}))
     demands.require_agreement(context, lock)
-    for statuses in check_patches.statuses(project, lock).values():
-        for status in statuses:
-            if status.state == "conflicts":
-                raise Failure(f"its patch {status.patch} would conflict")
+    if conflicts := conflicting(check_patches.statuses(project, lock)):
+        raise Failure(f"its patch {conflicts[0].patch} would conflict")
     return DescendantUpdate(edit, note, lock)
 
 
@@ -102,7 +103,7 @@ def _hold(edit: ProfileEdit, was: Profile, names: Collection[str], why: str) -> 
     """Write into the profile the sources that it has inherited until now."""
     project = edit.project
     # A shipped profile is held by a copy in the workspace, which needs a copy of its lock too.
-    copies_lock = not edit.is_own_file and project.workspace.lock_to_read(project.name)
+    copies_lock = project.file != own_file(project) and project.workspace.lock_to_read(project.name)
     edit = replace(edit, may_copy=True)
     for name in names:
         edit = edit.set(name, _source_settings(was.components[name]))

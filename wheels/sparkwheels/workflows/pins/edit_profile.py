@@ -10,12 +10,10 @@ import tomlkit
 from tomlkit.items import InlineTable
 
 from sparkwheels import profile
-from sparkwheels.profile.user_files import rewriting
+from sparkwheels.profile.user_files import rewriting, spelling
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.project import Project
-
-Table = MutableMapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -42,41 +40,23 @@ class ProfileEdit:
         document, table = _parse(self.text, component)
         for key, value in settings.items():
             if value is None:
-                table.pop(_spelling(table, key), None)
+                table.pop(spelling(table, key), None)
             else:
-                table[_spelling(table, key)] = value
+                table[spelling(table, key)] = value
         return self._loaded(tomlkit.dumps(document))
-
-    def add_patch(self, component: str, name: str) -> Self:
-        return self.extend_list(component, "patches", [name])
 
     def extend_list(self, component: str, setting: str, items: Sequence[str]) -> Self:
         document, table = _parse(self.text, component)
         array = tomlkit.array().multiline(len(items) > 1)
-        table.setdefault(_spelling(table, setting), array).extend(items)
+        table.setdefault(spelling(table, setting), array).extend(items)
         return self._loaded(tomlkit.dumps(document))
-
-    @property
-    def own_file(self) -> Path:
-        return self.project.workspace.writable_root() / "pins" / self.project.file.name
 
     @property
     def lock_file(self) -> Path:
         """Where the profile's lock belongs once this edit is saved."""
         if self.may_copy:
-            return self.own_file.with_suffix(".lock")
+            return own_file(self.project).with_suffix(".lock")
         return self.project.workspace.lock_to_write(self.project.name)
-
-    @property
-    def is_own_file(self) -> bool:
-        return self.project.file == self.own_file
-
-    def require_own_file(self) -> None:
-        if not self.is_own_file:
-            raise BadInput(
-                f"{self.project.name} is a shipped profile, and is not in pins/ here",
-                "Run `sparkwheels init` to copy it, or write a profile that extends it.",
-            )
 
     @contextmanager
     def saving(self) -> Iterator[None]:
@@ -93,8 +73,8 @@ class ProfileEdit:
             yield
             return
         if not self.may_copy:
-            self.require_own_file()
-        with rewriting(self.own_file, self.text):
+            require_own_file(self.project)
+        with rewriting(own_file(self.project), self.text):
             yield
 
     def _loaded(self, text: str) -> Self:
@@ -104,15 +84,24 @@ class ProfileEdit:
         return replace(self, project=replace(project, profile=settings), text=text)
 
 
-def _spelling(table: Table, key: str) -> str:
-    return next((given for given in table if given.lower() == key), key)
+def own_file(project: Project) -> Path:
+    """Return where the workspace has the profile, or would have its copy of a shipped one."""
+    return project.workspace.writable_root() / "pins" / project.file.name
 
 
-def _parse(text: str, name: str) -> tuple[tomlkit.TOMLDocument, Table]:
+def require_own_file(project: Project) -> None:
+    if project.file != own_file(project):
+        raise BadInput(
+            f"{project.name} is a shipped profile, and is not in pins/ here",
+            "Run `sparkwheels init` to copy it, or write a profile that extends it.",
+        )
+
+
+def _parse(text: str, name: str) -> tuple[tomlkit.TOMLDocument, MutableMapping[str, Any]]:
     """Return the document and the component's table, adding the table if this file has none."""
     document = tomlkit.parse(text)
-    components = document.get(outer := _spelling(document, "components"), {})
-    if (key := _spelling(components, name)) not in components:
+    components = document.get(outer := spelling(document, "components"), {})
+    if (key := spelling(components, name)) not in components:
         if not isinstance(components, InlineTable):
             # Append the table as text. With dotted keys, tomlkit would put it above other settings.
             return _parse(f"{text.rstrip()}\n\n[{outer}.{tomlkit.key(name).as_string()}]\n", name)

@@ -75,7 +75,9 @@ def current_lock(
     return lock
 
 
-def reread_metadata(project: Project, lock: Lock, names: Collection[str], *, save: bool) -> Lock:
+def reread_metadata(
+    project: Project, lock: Lock, names: Collection[str], *, save: bool = False
+) -> Lock:
     """Return the lock, with computed metadata of these components read again. No pin moves.
 
     A build backend may take a version or a dependency from any file, and the lock watches only a
@@ -95,10 +97,16 @@ def reread_metadata(project: Project, lock: Lock, names: Collection[str], *, sav
     return new
 
 
-def save_base(project: Project, lock: Lock) -> None:
-    """Save only this lock's base images, so that another run's changes to the pins survive."""
-    with exclusive_locking(project):
-        save_lock(project, project.stored_lock().model_copy(update={"base": lock.base}))
+def lock_thoroughly(project: Project) -> Lock:
+    """Update and save the lock, with all computed metadata read again and the base image pinned."""
+    current = current_lock(project)
+    lock = reread_metadata(project, current, current.components, save=True)
+    with_base = pin_base(project, lock)
+    if with_base != lock:
+        # Save only the base images, so that another run's changes to the pins survive.
+        with exclusive_locking(project):
+            save_lock(project, project.stored_lock().model_copy(update={"base": with_base.base}))
+    return with_base
 
 
 def _warn_of_changed_files(project: Project, lock: Lock) -> None:

@@ -94,6 +94,7 @@ def _on_index(spec: IndexSpec, to: str) -> dict[str, str | None]:
 def _release(
     project: Project, name: str, spec: PackageSpec, to: str
 ) -> tuple[dict[str, str | None], str]:
+    """Return the settings for another version on the package index, and that version."""
     recipe = project.profile.components[name]
     package = re.split(r"[^\w.-]", spec.requirement)[0]
     try:

@@ -49,7 +49,7 @@ def export_bundle(
     for local in project.profile.image.local_files().values():
         console.warn(f"{local} goes into the image: copy it to the other machine yourself")
     with project.home.scratch("export") as folder:
-        archive = Path(folder, bundle.IMAGES)
+        archive = folder / bundle.IMAGES
         tags = _save_images(project, archive) if images else []
         details = {"profile": project.name, "platform": PLATFORMS[project.cpu], "images": tags}
         workspace = _workspace(project, lock)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from packaging.version import Version
@@ -14,6 +14,7 @@ from sparkwheels.lock.context import LockContext
 from sparkwheels.lock.demands import Demand
 from sparkwheels.lock.model import Lock
 from sparkwheels.patches import Conflict, PatchStatus
+from sparkwheels.patches.series import conflicting
 from sparkwheels.profile.user_files import rewriting
 from sparkwheels.recipes.specs import GitSpec, PackageSpec
 from sparkwheels.recipes.upstreams import SERVER_PACKAGE
@@ -24,7 +25,7 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.patches import check_patches
 from sparkwheels.workflows.pins import move_pin
 from sparkwheels.workflows.pins.descendants import DescendantUpdate, update_descendants
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import ProfileEdit, require_own_file
 from sparkwheels.workflows.pins.locking import exclusive_locking, lock_context, pin_base
 from sparkwheels.workflows.project import Project
 
@@ -36,7 +37,7 @@ class Update:
     edit: ProfileEdit
     old: Lock
     lock: Lock
-    statuses: dict[str, list[PatchStatus]]
+    statuses: list[PatchStatus]
     descendants: Sequence[DescendantUpdate]
     conflict: Conflict | None = None  # Only in a preview, which cannot be saved.
 
@@ -80,9 +81,9 @@ class Update:
 
 def update(project: Project, component: str = "", to: str = "", *, save: bool = True) -> Update:
     """Move one component's pin, or with none named, every pin as far as the profile lets it."""
+    if to and save:
+        require_own_file(project)
     with exclusive_locking(project):
-        if to and save:
-            ProfileEdit.start(project).require_own_file()
         done = _work_out(project, component, to, despite_conflicts=False)
         if done.conflict:
             raise done.conflict
@@ -107,7 +108,7 @@ def _work_out(project: Project, component: str, to: str, *, despite_conflicts: b
     updated = updater.edit.project
     lock = lock if target else pin_base(updated, lock, move=True)
     statuses = check_patches.statuses(updated, lock)
-    if _conflicting(statuses):
+    if conflicting(statuses):
         return Update(updater.edit, old, lock, statuses, (), _conflict(updated, statuses))
     children = update_descendants(project, updater.edit, old, lock)
     return Update(updater.edit, old, lock, statuses, children)
@@ -120,22 +121,21 @@ def with_followers(project: Project, component: str) -> Project:
     return replace(updater.edit.project, unsaved_lock=lock)
 
 
+@dataclass
 class _Updater:
     """Edits a profile in memory until its components' versions agree."""
 
-    def __init__(
-        self, edit: ProfileEdit, old: Lock, target: str, despite_conflicts: bool = False
-    ) -> None:
-        self.edit = edit
-        self.old = old
-        self.target = target
-        self.despite_conflicts = despite_conflicts
-        self.followed: set[str] = set()
-        self.skipped_patches: set[str] = set()
+    edit: ProfileEdit
+    old: Lock
+    target: str  # The component that the user moves, or "" for all. It never follows another.
+    despite_conflicts: bool = False
+    followed: set[str] = field(default_factory=set)
+    skipped_patches: set[str] = field(default_factory=set)
 
     def settle(self, moving: Collection[str]) -> Lock:
         """Lock, move whatever no longer fits, and lock again. No component follows twice."""
         project, old, target = self.edit.project, self.old, self.target
+        # What was demanded before this update, worked out only if a demand is not met.
         named_before = cache(lambda: demands.of_components(project.profile, old.components))
         resolved_before = cache(lambda: demands.of_dependencies(project.vault, old, target))
         lock = old
@@ -164,16 +164,16 @@ class _Updater:
 
     def _lock_components(self, lock: Lock, moving: Collection[str]) -> Lock:
         try:
-            components = refresh.lock_components(self._context(), lock, moving, False)
+            components = refresh.lock_components(self._context(), lock, moving)
         except Conflict:
             kept = {name: c for name, c in lock.components.items() if name not in moving}
             statuses = check_patches.statuses(self.edit.project, Lock(components=kept))
-            conflicting = {patch for _, patch in _conflicting(statuses)}
-            if conflicting <= self.skipped_patches:
+            names = {status.patch for status in conflicting(statuses)}
+            if names <= self.skipped_patches:
                 raise
             if not self.despite_conflicts:
                 raise _conflict(self.edit.project, statuses) from None
-            self.skipped_patches |= conflicting
+            self.skipped_patches |= names
             return self._lock_components(lock, moving)
         return lock.model_copy(update={"components": components})
 
@@ -215,23 +215,14 @@ class _Updater:
         )
 
 
-def _conflicting(statuses: Mapping[str, list[PatchStatus]]) -> list[tuple[str, str]]:
-    """Return the component and the name of each patch that conflicts."""
-    return [
-        (component, status.patch)
-        for component, found in statuses.items()
-        for status in found
-        if status.state == "conflicts"
-    ]
-
-
-def _conflict(project: Project, statuses: Mapping[str, list[PatchStatus]]) -> Conflict:
-    lines = [str(status) for found in statuses.values() for status in found]
-    component, patch = _conflicting(statuses)[0]
+def _conflict(project: Project, statuses: Sequence[PatchStatus]) -> Conflict:
+    patch = conflicting(statuses)[0].patch
+    recipe = next(each for each in project.profile.components.values() if patch in each.patches)
     words = f"patches.edit {patch} --profile {project.name}"
-    if to := move_pin.position(project.profile.components[component]):
+    if to := move_pin.position(recipe):
         words += f" --to {to}"
+    heading = "a patch conflicts with the new source, so nothing was changed"
     return Conflict(
-        "\n".join(["a patch conflicts with the new source, so nothing was changed", *lines]),
+        "\n".join([heading, *map(str, statuses)]),
         f"Mend it with `sparkwheels {words}`, or take it out of the profile, and try again.",
     )

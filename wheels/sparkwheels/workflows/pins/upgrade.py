@@ -24,7 +24,7 @@ from sparkwheels.workflows.models import trial
 from sparkwheels.workflows.models.lock_models import resolve_entry
 from sparkwheels.workflows.models.trial import Measurement, Trial
 from sparkwheels.workflows.pins import update_pins
-from sparkwheels.workflows.pins.edit_profile import ProfileEdit
+from sparkwheels.workflows.pins.edit_profile import require_own_file
 from sparkwheels.workflows.pins.locking import exclusive_locking
 from sparkwheels.workflows.pins.update_pins import Update
 from sparkwheels.workflows.project import Project
@@ -130,7 +130,7 @@ def _plan_trials(project: Project, request: UpgradeRequest) -> dict[str, Trial]:
             'Add a line like models = ["first-try"] at its top.',
         )
     if request.to:
-        ProfileEdit.start(project).require_own_file()
+        require_own_file(project)
     trials = {}
     for entry in project.profile.models:
         with about(f"{project.file}: model {entry}"):
