@@ -1,5 +1,6 @@
 """Read and change the flags of a `vllm serve` command, as vLLM's own parser would see them."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -103,6 +104,14 @@ def values_in(group: Sequence[str]) -> list[str]:
     """Return the values in one flag's group of words, including one that is joined by `=`."""
     _, equals, value = group[0].partition("=")
     return [value, *group[1:]] if equals else list(group[1:])
+
+
+def json_or_text(value: str) -> object:
+    """Parse a flag's value if it is JSON. vLLM itself reports any fault in that."""
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value
 
 
 def whole_number(words: Sequence[str], name: str, default: int) -> int:

@@ -15,7 +15,7 @@ from sparkwheels.util.process import CommandFailed
 STALL_SECONDS = 120.0
 LOAD_SECONDS = 3600
 
-Report = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 
 def _read_log(log: IO[bytes]) -> str:
@@ -49,7 +49,7 @@ def saving(argv: Sequence[str], stdin: str = "") -> Iterator[IO[bytes]]:
 class Upload:
     """The stdin of a program on a node. After a failure it drops writes, so others go on."""
 
-    def __init__(self, child: subprocess.Popen[bytes], log: IO[bytes], report: Report) -> None:
+    def __init__(self, child: subprocess.Popen[bytes], log: IO[bytes], report: OnProgress) -> None:
         assert child.stdin
         self._process, self._pipe, self._log, self._report = child, child.stdin, log, report
         self._stalled = False
@@ -96,7 +96,7 @@ class Upload:
 
 
 @contextmanager
-def uploading(argv: Sequence[str], report: Report) -> Iterator[Upload]:
+def uploading(argv: Sequence[str], report: OnProgress) -> Iterator[Upload]:
     """Run a program that reads an archive or files, and yield its input."""
     with (
         tempfile.TemporaryFile() as log,

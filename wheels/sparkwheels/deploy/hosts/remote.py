@@ -17,7 +17,7 @@ SSH_FAILED, NOT_FOUND = 255, 127
 ANSWER_SECONDS = 400
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 def engine_client(host: Host, program: str, store: str = "") -> EngineClient:
@@ -50,10 +50,10 @@ def call(
         ) from error
 
 
-def try_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | Failure]:
+def try_each(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned | Failure]:
     """Do `work` for all items at once, and return each result or failure. Bad input is raised."""
 
-    def attempt(item: Item) -> Result | Failure:
+    def attempt(item: Item) -> Returned | Failure:
         try:
             return work(item)
         except BadInput:
@@ -68,7 +68,7 @@ def try_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
         pool.shutdown(wait=False)
 
 
-def do_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def do_each(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
     """Do `work` for all items at once, and raise all their failures together."""
     results = try_each(work, items)
     raise_all([result for result in results if isinstance(result, Failure)])

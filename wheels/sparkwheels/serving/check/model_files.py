@@ -1,7 +1,6 @@
 """Find or fetch a model's small files: its configuration and tokenizer, and never its weights."""
 
 import json
-import struct
 import time
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,7 +17,6 @@ SMALL = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 CODE = "*.py"
 MAX_BYTES = 100 << 20  # For one small file, and for a safetensors header.
 FRESH_SECONDS = 86400  # For this long, the Hub is not asked again.
-HEADER_LENGTH = struct.Struct("<Q")
 CONFIGS = ("config.json", "params.json", "tokenizer_config.json")
 
 
@@ -48,7 +46,7 @@ def stage(folder: Path, destination: Path, *, with_code: bool) -> None:
             (destination / path.name).write_bytes(data)
     for path in _matching(folder, "*.safetensors"):
         with path.open("rb") as file:
-            start = file.read(HEADER_LENGTH.size)
+            start = file.read(8)  # The header's length.
             length = int.from_bytes(start, "little")
             (destination / path.name).write_bytes(start + file.read(min(length, MAX_BYTES)))
 
@@ -122,7 +120,7 @@ def _write_header(metadata: Any, folder: Path) -> None:
         for name, tensor in file.tensors.items()
     }
     header = json.dumps(tensors).encode()
-    (folder / "model.safetensors").write_bytes(HEADER_LENGTH.pack(len(header)) + header)
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
 
 
 def _downloaded_model(model: str, revision: str) -> Path | None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -94,7 +94,7 @@ def locate_sources(
     words: Sequence[str],
     origin: RecipeOrigin,
     volumes: Sequence[Volume],
-    named_by_user: Collection[str],
+    named_by_user: Sequence[str],
 ) -> tuple[list[ModelSource], list[str]]:
     """Return the sources, the model first, and the words with each relative path made absolute."""
     config_name = vllm_flags.value_of(words, vllm_flags.CONFIG_FILE) or ""
@@ -156,10 +156,7 @@ def _rename(word: str, old: str, new: str) -> str:
 
 
 def _json(text: str) -> dict[str, Any]:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):  # vLLM says best what is wrong with its own JSON.
-        return {}
+    document = vllm_flags.json_or_text(text)
     return document if isinstance(document, dict) else {}
 
 

@@ -1,6 +1,5 @@
 """What no recipe may set, and what makes a recipe one that runs code in its container."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -113,7 +112,7 @@ def _flag_runs_code(name: str, group: Sequence[str]) -> bool:
     keys = group[0].partition("=")[0].replace("-", "_").rstrip("+").split(".")[1:]
     texts = []
     for value in values:
-        for key, text in _leaves(_json_or_text(value)):
+        for key, text in _leaves(vllm_flags.json_or_text(value)):
             keys.append(key)
             texts.append(text)
             if "backend" in (key, *keys[:1]) and "." in text:  # The name of a function.
@@ -121,13 +120,6 @@ def _flag_runs_code(name: str, group: Sequence[str]) -> bool:
     # A path can lead to files of a model's repository, such as a prepared compile cache.
     names_path = any(re.search(r"(^|[=,])(/|~|\.\.?/)|/\.\./", text) for text in texts)
     return names_path or any(re.fullmatch(CODE_KEYS, key) for key in keys)
-
-
-def _json_or_text(value: str) -> object:
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        return value
 
 
 def _leaves(document: object) -> Iterator[tuple[str, str]]:

@@ -9,10 +9,10 @@ import traceback
 from fnmatch import fnmatch
 from typing import Any
 
-Costs = list[tuple[str, int]]  # Globs of object files, with the bytes that compiling one takes.
+MemoryCosts = list[tuple[str, int]]  # Globs of object files, and the bytes to compile one.
 
 
-def build(names: list[str], budget: int, costs: Costs, generator: str) -> None:
+def build(names: list[str], budget: int, costs: MemoryCosts, generator: str) -> None:
     """Build each module with as many compilers as fit. `generator` is by_name.py's source."""
     import flashinfer.aot  # noqa: F401 (it imports every module's generator)
 
@@ -33,5 +33,5 @@ def build(names: list[str], budget: int, costs: Costs, generator: str) -> None:
     sys.exit(failed)
 
 
-def _memory(output: str, costs: Costs) -> int:
+def _memory(output: str, costs: MemoryCosts) -> int:
     return next(memory for glob, memory in costs if fnmatch(output, glob))

@@ -48,8 +48,12 @@ class Server(Frozen):
     exposed: bool = True
     has_key: bool | None = None
 
-    def owns(self, container: Container, state: ContainerState) -> bool:
-        return (state.name, state.labels.get(START_LABEL, "")) == (container.name, self.start_id)
+    def inspect(self, container: Container) -> ContainerState | None:
+        """Return the state of one of this server's containers, or None if it was removed."""
+        for state in list_containers(container.host, container.program, SERVER_LABEL):
+            if state.name == container.name and state.labels.get(START_LABEL, "") == self.start_id:
+                return state
+        return None
 
     def call_api(self, function: str, key: str, seconds: float, **arguments: object) -> Any:
         """Call a function of api_client.py on the head. `seconds` limits each of its requests."""
@@ -163,13 +167,11 @@ def damaged(home: Home, name: str) -> Failure:
 
 def api_key(server: Server) -> str:
     """Return a key that the server accepts, or "" if it needs none. Only its container has it."""
-    head = server.containers[0]
-    if server.has_key is not False:
-        for state in list_containers(head.host, head.program, SERVER_LABEL):
-            if server.owns(head, state):
-                keys = state.env.get(KEYS_VARIABLE) or state.env.get(KEY_VARIABLE, "")
-                return keys.partition("\n")[0]
-    return ""
+    state = None if server.has_key is False else server.inspect(server.containers[0])
+    if state is None:
+        return ""
+    keys = state.env.get(KEYS_VARIABLE) or state.env.get(KEY_VARIABLE, "")
+    return keys.partition("\n")[0]
 
 
 def _markers(home: Home) -> Path:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers import detached
 from sparkwheels.deploy.containers.detached import Container
-from sparkwheels.deploy.containers.launch import ContainerPlan, Placement, plan_container
+from sparkwheels.deploy.containers.launch import Placement, plan_container
 from sparkwheels.deploy.containers.run import WATCHDOG
 from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.deploy.hosts.nodes import Node
@@ -57,7 +57,19 @@ def start_server(
             raise_all(stop.remove_containers(earlier))
             servers.forget_server(home, earlier.name)
         server = _describe(request, command, placements)
-        plans = _plan_containers(home, request, server, command, placements, mounts)
+        specs = _container_specs(command, placements, request.options.master_port)
+        plans = []
+        for spec, placement, container in zip(specs, placements, server.containers, strict=True):
+            lasting = replace(
+                spec,
+                name=container.name,
+                mounts=mounts[container.host],
+                labels={**spec.labels, **servers.server_labels(home, server)},
+                detach=True,
+                keep=True,
+                restart=server.restarts,
+            )
+            plans.append(plan_container(placement, request.options, lasting))
         servers.save_server(home, server)  # First, so that an interrupted start can be stopped.
         try:
             do_each(detached.start, plans)
@@ -68,39 +80,13 @@ def start_server(
     return server
 
 
-def _plan_containers(
-    home: Home,
-    request: ServeRequest,
-    server: Server,
-    command: ServerCommand,
-    placements: Sequence[Placement],
-    mounts: Mapping[Host, Sequence[Mount]],
-) -> list[ContainerPlan]:
-    if len(placements) == 1:
-        specs = [server_container(command, placements, 0)]
-    else:
-        specs = _cluster_containers(command, placements, request.options.master_port)
-    plans = []
-    for spec, placement, container in zip(specs, placements, server.containers, strict=True):
-        spec = replace(
-            spec,
-            name=container.name,
-            mounts=mounts[container.host],
-            labels={**spec.labels, **servers.server_labels(home, server)},
-            detach=True,
-            keep=True,
-            restart=request.flags.restart,
-        )
-        plans.append(plan_container(placement, request.options, spec))
-    return plans
-
-
-def _cluster_containers(
+def _container_specs(
     command: ServerCommand, placements: Sequence[Placement], usual_port: int | None
 ) -> list[ContainerSpec]:
-    """Return containers that meet on two free ports of the head, and watch each other."""
+    """Return each node's container. In a cluster, they meet on the head and watch each other."""
     head = placements[0]
-    assert head.link
+    if not head.link:
+        return [server_container(command, placements, 0)]
     usual_port = usual_port or vllm_flags.DEFAULT_MASTER_PORT
     first = vllm_flags.whole_number(command.words, "--master-port", usual_port)
     master_port, port = clashes.free_ports(head.node, first, 2, command.port)

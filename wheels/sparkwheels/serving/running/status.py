@@ -1,9 +1,10 @@
 """Say what state a server and each of its nodes are in, and read their logs."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from sparkwheels.deploy.containers.detached import Container, ContainerState, list_containers
+from sparkwheels.deploy.containers.detached import Container
 from sparkwheels.deploy.hosts import remote
 from sparkwheels.explain import explain_nodes
 from sparkwheels.explain.finding import LogFinding
@@ -60,18 +61,7 @@ def probe(server: Server, key: str | None, seconds: float) -> ProbeResult:
 
 
 def node_statuses(server: Server) -> list[NodeStatus]:
-    def look(container: Container) -> NodeStatus:
-        host = container.host.name
-        try:
-            states = list_containers(container.host, container.program, servers.SERVER_LABEL)
-        except Failure as failure:
-            return NodeStatus(host, "unreachable", failure.message)
-        for state in states:
-            if server.owns(container, state):
-                return _describe(host, state)
-        return NodeStatus(host, "removed", f"the container on {host} was removed")
-
-    return remote.do_each(look, server.containers)
+    return remote.do_each(partial(_node_status, server), server.containers)
 
 
 def server_status(server: Server) -> ServerStatus:
@@ -122,7 +112,14 @@ def existing_containers(server: Server, nodes: list[NodeStatus]) -> list[Contain
     return [container for container, node in pairs if node.state not in ("removed", "unreachable")]
 
 
-def _describe(host: str, state: ContainerState) -> NodeStatus:
+def _node_status(server: Server, container: Container) -> NodeStatus:
+    host = container.host.name
+    try:
+        state = server.inspect(container)
+    except Failure as failure:
+        return NodeStatus(host, "unreachable", failure.message)
+    if state is None:
+        return NodeStatus(host, "removed", f"the container on {host} was removed")
     if state.running:
         return NodeStatus(host, "running", restarts=state.restarts)
     if state.exit_status == PEER_LOST:
