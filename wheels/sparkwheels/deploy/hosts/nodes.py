@@ -91,7 +91,8 @@ class Node(Frozen):
             reasons = "; ".join(self.engine_complaints) or "none is installed"
             raise Failure(
                 f"{self.host} has no container engine that answers ({reasons})",
-                "Install and start Docker or Podman. For Docker, join the group `docker`.",
+                "Install and start Docker or Podman. For Docker, run "
+                "`sudo usermod -aG docker $USER`, and log in again.",
             )
         return self.engine
 
