@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Timer
 from typing import Self
 
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import Failure
+
+QUIET_SECONDS = 1  # A shorter wait for a lock is not worth a message.
 
 
 @dataclass(frozen=True)
@@ -61,41 +64,32 @@ class Home:
         """Return a context with an empty folder, which is deleted at its end."""
         return files.scratch(self.work, purpose)
 
-    @contextmanager
-    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
         """Mark the home as in use. Builds and tests can share it; pruning must have it `alone`."""
-        (self.root / "run").mkdir(parents=True, exist_ok=True)
-        with (self.root / "run/in-use.lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
-            except BlockingIOError:
-                raise Failure("a build or a test is running", "Wait for it to end.") from None
-            yield
+        mode = fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH
+        return self._hold("in-use", mode, "pruning")
 
-    @contextmanager
-    def shared(self, name: str, doing: str) -> Iterator[None]:
+    def shared(self, name: str, doing: str) -> AbstractContextManager[None]:
         """Hold the lock `name` beside other readers, once no run holds it as `exclusive`."""
-        (self.root / "run").mkdir(parents=True, exist_ok=True)
-        with (self.root / "run" / f"{name}.lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                console.say(f"Waiting for another run that is {doing}")
-                fcntl.flock(file, fcntl.LOCK_SH)
-            yield
+        return self._hold(name, fcntl.LOCK_SH, doing)
+
+    def exclusive(self, name: str, doing: str) -> AbstractContextManager[None]:
+        """Hold the lock `name`, waiting for any other run that is `doing` the same."""
+        return self._hold(name, fcntl.LOCK_EX, doing)
 
     @contextmanager
-    def exclusive(self, name: str, doing: str) -> Iterator[None]:
-        """Hold the lock `name`, waiting for any other run that is `doing` the same."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.root / "run" / f"{name}.lock")
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            console.say(f"Waiting for another run that is {doing}")
-            lock.acquire()
-        try:
+    def _hold(self, name: str, mode: int, doing: str) -> Iterator[None]:
+        # filelock has no shared mode. Some of its versions also delete the file on release, and a
+        # reader that was waiting would then lock a file that the next writer never sees.
+        path = self.root / "run" / f"{name}.lock"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        notice = Timer(QUIET_SECONDS, console.say, [f"Waiting for another run that is {doing}"])
+        with path.open("a") as file:
+            notice.start()
+            try:
+                fcntl.flock(file, mode)
+            except BlockingIOError:  # Only `in_use(alone=True)` does not wait.
+                raise Failure("a build or a test is running", "Wait for it to end.") from None
+            finally:
+                notice.cancel()
             yield
-        finally:
-            lock.release()
