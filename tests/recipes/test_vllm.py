@@ -23,11 +23,13 @@ PATCH = """\
 -GREETING = "plain"
 +GREETING = "patched"
 """
+STRAY = f"--- /dev/null\n+++ b/{FA2}\n@@ -0,0 +1 @@\n+left by an editable install\n"
 
 
 @pytest.fixture
 def build(workspace):
     workspace.write("patches/greeting.patch", PATCH)
+    workspace.write("patches/stray.patch", STRAY)
     with PackageServer() as index:
         index.add_installed("build", "packaging", "pyproject_hooks")
         index.add_wheel("cuda-toolkit", "13.0.0")  # These two are empty: the host's are used.
@@ -77,6 +79,10 @@ def test_the_source_is_compiled_and_the_externals_are_made_native(build):
 
     patched, steps = build(vllm_from_source() + PATCHED)
     assert (steps, member(patched, "vllm/__init__.py")) == (0, 'GREETING = "patched"\n')
+
+    # A library that lies in the tree does not take the place of upstream's.
+    with_stray, _ = build(vllm_from_source() + 'patches = ["stray.patch"]\n')
+    assert verdicts(with_stray) == verdicts(wheel)
 
     # Another recipe finds the attention fatbins kept, and compiles only the one that it adds.
     repacked, steps = build(RELEASE.replace("jit", "native"))

@@ -11,7 +11,7 @@ from sparkwheels.recipes.ptx import ptx_parts
 from sparkwheels.recipes.release import NEVER_SHIPPED
 from sparkwheels.recipes.vllm import matching
 from sparkwheels.recipes.vllm.common import BUILT_FILE, NATIVE_SOURCES, PTX_FATBINS, version_module
-from sparkwheels.recipes.vllm.tree import VllmTree, runtime_requirements
+from sparkwheels.recipes.vllm.tree import VllmTree, python_files, runtime_requirements
 from sparkwheels.recipes.workload import Workload, repack_workload
 from sparkwheels.util.errors import Failure
 
@@ -57,9 +57,7 @@ class VllmPython(VllmTree):
 
     def build(self, context: BuildContext) -> WheelContents:
         wheel = self._release_wheel(context)
-        python = wheelfile.tree_members(context.tree / "vllm", "vllm/")
-        # Leave out any library that lies in the tree: nothing says what it was built from.
-        python = {name: file for name, file in python.items() if not name.endswith(".so")}
+        python = python_files(context.tree)
         rust, rust_notes = self._rust_from_release(context)
         binaries, notes = self._built_files_from_release(context, python)
         metadata = _metadata(wheelfile.members(wheel), context.locked.requires)

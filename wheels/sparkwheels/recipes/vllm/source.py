@@ -23,7 +23,7 @@ from sparkwheels.recipes.ptx import ptx_parts
 from sparkwheels.recipes.specs import SourceSpec
 from sparkwheels.recipes.vllm import externals, matching
 from sparkwheels.recipes.vllm.common import BUILT_FILE, NATIVE_SOURCES, version_module
-from sparkwheels.recipes.vllm.tree import VllmTree, runtime_requirements
+from sparkwheels.recipes.vllm.tree import VllmTree, python_files, runtime_requirements
 from sparkwheels.recipes.workload import GB, Compiles, Workload, repack_workload
 from sparkwheels.util import files
 from sparkwheels.util.errors import Failure
@@ -129,7 +129,7 @@ class Vllm(VllmTree):
         return ptx_parts(context, self.ptx, release, names)
 
     def build(self, context: BuildContext) -> WheelContents:
-        python = wheelfile.tree_members(context.tree / "vllm", "vllm/")
+        python = python_files(context.tree)
         native_inputs = self._native_inputs(context)
         metadata_inputs = [self._digest(context, METADATA_SOURCES), context.locked.version]
         # The metadata takes seconds, so a tree whose setup.py fails does so before the compile.

@@ -100,6 +100,12 @@ class VllmTree(AdjustsInheritance, Recipe):
         return {name: rewritten.get(name, members[name]) for name in names}, notes
 
 
+def python_files(tree: Path) -> Members:
+    """Return the tree's package, less any library: nothing says what that was built from."""
+    members = wheelfile.tree_members(tree / "vllm", "vllm/")
+    return {name: file for name, file in members.items() if not name.endswith(".so")}
+
+
 def runtime_requirements(tree: Path) -> list[str]:
     if not (tree / "requirements/cuda.txt").is_file():
         raise BadInput("its source has no requirements/cuda.txt", "Is it a vLLM tree?")
