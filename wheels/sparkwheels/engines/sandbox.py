@@ -11,7 +11,7 @@ from typing import Self
 
 from sparkwheels.engines.base import Engine, Step
 from sparkwheels.scripts import SCRIPTS
-from sparkwheels.util import console, process
+from sparkwheels.util import console, process, script_call
 from sparkwheels.util.errors import Failure
 
 # Ninja's way to show progress, which our own scripts follow.
@@ -72,8 +72,8 @@ class Sandbox:
         return str(self.engine.view(self.root) / name)
 
     def script(self, file: Path) -> str:
-        """Return where a step finds a file of this package."""
-        return self.path(f"tool/{file.relative_to(SCRIPTS.parent)}")
+        """Return where a step finds a file of this package. See `util.script_call`."""
+        return self.path(script_call.mounted_path(file))
 
     def adding(
         self,
@@ -99,7 +99,7 @@ class Sandbox:
             "PYTHONUNBUFFERED": "1",
             **self.env,
         }
-        readable = {"tool": SCRIPTS.parent, **self.readable}
+        readable = {script_call.PACKAGE_MOUNT: script_call.PACKAGE, **self.readable}
         return Step(
             argv, self.root, env, readable, self.writable, self.network, self.gpu, self.memory
         )

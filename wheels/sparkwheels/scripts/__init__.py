@@ -1,4 +1,4 @@
-"""Scripts that run inside a builder or an image, on the standard library alone."""
+"""Scripts that run where sparkwheels is not installed. `util.script_call` gets them there."""
 
 from pathlib import Path
 

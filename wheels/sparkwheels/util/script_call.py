@@ -1,7 +1,13 @@
-"""Call a function of one of our scripts on a host or in an image, where sparkwheels is absent.
+"""Get our scripts to where they run. There are two transports, and the place decides which.
 
-The script and the arguments travel together as one line of JSON, so neither shows in `ps`. The
-script may import only what that Python has, and needs no `__main__` block.
+Another host, or a container that is already running, cannot mount our files. There a `ScriptCall`
+sends the script and its arguments as one line of JSON, so that neither shows in `ps`. The script
+may import only what that Python has, and needs no `__main__` block.
+
+A step in a `Sandbox` has this package mounted, and runs the file at `mounted_path`. Its scripts
+must be files: ninja starts the compiler launcher, smoke checks import their neighbours, and stdin
+is taken by the pipe that stops the step. An image's layer mounts only the scripts that it runs,
+because its tag hashes them.
 """
 
 import json
@@ -13,6 +19,8 @@ from typing import Any
 from sparkwheels.util import process
 from sparkwheels.util.errors import Failure
 
+PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE_MOUNT = "tool"
 # The line comes first on stdin. A detached container has no stdin, and gets it in this variable.
 VARIABLE = "SPARKWHEELS_CALL"
 _LOADER = (
@@ -21,6 +29,11 @@ _LOADER = (
     'source, name, arguments = json.loads(line); scope = {"__name__": "__main__"}; '
     "exec(source, scope); answer = scope[name](**arguments); print(); print(json.dumps(answer))"
 )
+
+
+def mounted_path(file: Path) -> str:
+    """Return the path of one of this package's files, relative to a step's root."""
+    return f"{PACKAGE_MOUNT}/{file.relative_to(PACKAGE)}"
 
 
 def loader(*python: str) -> list[str]:
