@@ -48,10 +48,12 @@ class Target:
         own = [self.source] if self.source else []
         return [*own, *self.inputs.values(), *self.environment]
 
-    def all_needs(self) -> list[str]:
+    def all_needs(self) -> dict[str, "Target"]:
         """Return the components that are installed while it is built, each after its own needs."""
-        names = (name for n in self.needs.values() for name in (*n.all_needs(), n.component))
-        return list(dict.fromkeys(names))
+        found: dict[str, Target] = {}
+        for name, need in self.needs.items():
+            found |= {**need.all_needs(), name: need}
+        return found
 
     def describe_source(self) -> str:
         if isinstance(self.source, GitPin):

@@ -78,9 +78,13 @@ def known_costs(home: Home) -> dict[str, tuple[int, float]]:
 
 def save_costs(home: Home, usage: Usage) -> None:
     real = (c for c in usage.compiles if c.seconds >= REAL_COMPILE_SECONDS and not c.killed)
-    if measured := {c.file: (c.memory, round(c.seconds, 1)) for c in real}:
+    add_costs(home, {c.file: (c.memory, round(c.seconds, 1)) for c in real})
+
+
+def add_costs(home: Home, costs: dict[str, tuple[int, float]]) -> None:
+    if costs:
         with home.exclusive("costs", "recording what compiles cost"):
-            files.write_text(home.cache / "costs.json", json.dumps(known_costs(home) | measured))
+            files.write_text(home.cache / "costs.json", json.dumps(known_costs(home) | costs))
 
 
 def _lines(path: Path) -> list[str]:

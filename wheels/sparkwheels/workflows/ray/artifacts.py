@@ -14,14 +14,18 @@ from sparkwheels.sources import Vault, archives, git
 from sparkwheels.sources.downloads import filename
 from sparkwheels.sources.vault import commits_of
 from sparkwheels.util import files
+from sparkwheels.util.errors import Failure
 
-Pinned = GitPin | PackageFile | UrlPin
+PinnedSource = GitPin | PackageFile | UrlPin
 
 
 class ArtifactStore(Index):
     def __init__(self, address: Address, home: Home) -> None:
         super().__init__(address)
         self.home = home
+
+    def lost(self, name: str) -> Failure:
+        return Failure(f"the index at {self.url} no longer has {name}", "Run this again.")
 
     def upload_wheel(self, result: Result) -> None:
         """Upload a wheel directly, which is quicker than twine. The first upload of a name wins."""
@@ -37,7 +41,7 @@ class ArtifactStore(Index):
         with parts.keeping(part) as partial:
             self.receive(part.name, partial)
 
-    def send_source(self, vault: Vault, source: Pinned) -> None:
+    def send_source(self, vault: Vault, source: PinnedSource) -> None:
         """Upload a pinned source under its hash, which the receiving vault checks."""
         if isinstance(source, GitPin):
             for commit in commits_of(source):
@@ -47,7 +51,7 @@ class ArtifactStore(Index):
         else:
             self.upload_artifact(source.sha256, vault.file(source))
 
-    def receive_source(self, vault: Vault, source: Pinned) -> None:
+    def receive_source(self, vault: Vault, source: PinnedSource) -> None:
         if isinstance(source, GitPin):
             for commit in commits_of(source):
                 if not vault.commits.has(commit):

@@ -21,7 +21,7 @@ from sparkwheels.core.home import Home
 from sparkwheels.index import address, daemon
 from sparkwheels.recipes.base import Recipe
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.errors import BadInput
 from sparkwheels.workflows.pipeline import build_here
 from sparkwheels.workflows.project import Project
 from sparkwheels.workflows.ray.artifacts import ArtifactStore
@@ -38,12 +38,13 @@ def build_all(
     budget: Budget,
 ) -> dict[str, Result]:
     """Build `targets` on the cluster. `budget` limits the components that must build here."""
-    artifacts = ArtifactStore(shared := shared_index(project.home), project.home)
+    shared = shared_index(project.home)
+    artifacts = ArtifactStore(shared, project.home)
     # Workers may have finished some for a run that was cut short.
     results = {**ready, **fetch_wheels(project.home, artifacts, targets, project.cpu)}
     if missing := [target for target in targets if target.component not in results]:
         with connected(*head):
-            cluster = Cluster(_make_order(project, shared, missing, results))
+            cluster = Cluster(_make_order(project, shared, missing))
             results |= asyncio.run(_Driver(project, artifacts, cluster, results, budget).build())
     return results
 
@@ -61,31 +62,22 @@ def shared_index(home: Home) -> address.Address:
     )
 
 
-def _make_order(
-    project: Project,
-    shared: address.Address,
-    targets: Sequence[Target],
-    ready: Mapping[str, Result],
-) -> BuildOrder:
+def _make_order(project: Project, shared: address.Address, targets: Sequence[Target]) -> BuildOrder:
     """Describe the build for the workers. Fetch and patch here first, so errors come early."""
-    name = f"{os.urandom(4).hex()}-ray"
     with project.home.scratch("ray") as folder:
         jobs = [Job(project.loaded, project.host, t, LIGHT, folder / t.key) for t in targets]
         run.prepare(project.host, jobs)
     return BuildOrder(
-        run=name,
+        run=f"{os.urandom(4).hex()}-ray",
         version=version("sparkwheels"),
         index=shared,
         profile=replace(project.loaded, file=Path("pins", f"{project.name}.toml")),
         cpu=project.cpu,
         engine=project.engine_choice,
-        base=replace(project).base,  # Read again: this run may have pinned it.
+        base=replace(project).base,  # A copy reads the lock again, which may now pin the base.
         python=project.engine.toolchain.python,
         offline=project.offline,
         targets={target.component: target for target in targets},
-        wheels={component: (r.wheel.name, r.wheel.key) for component, r in ready.items()}
-        | {target.component: (target.locked.name, target.key) for target in targets},
-        sources=[s for target in targets for s in target.sources() if not isinstance(s, Path)],
         costs=usage.known_costs(project.home),
     )
 
@@ -121,7 +113,8 @@ class _Driver:
             await cluster.drop_unusable_nodes()
             answers = await cluster.everywhere(Worker.check_node)
         for node_id, node in cluster.nodes.items():
-            budget = replace(node.budget, memory=min(node.budget.memory, answers[node_id][0]))
+            spare_memory, _ = answers[node_id]
+            budget = replace(node.budget, memory=min(node.budget.memory, spare_memory))
             cluster.nodes[node_id] = replace(node, budget=budget)
             console.say(f"Node {node.address}: {budget.jobs} CPU, {console.size(budget.memory)}")
         lacking = {source for _, sources in answers.values() for source in sources}
@@ -137,7 +130,7 @@ class _Driver:
                     self.artifacts.upload_wheel(self.ready[need])
 
     async def _build_component(self, target: Target) -> Result:
-        home, name = self.project.home, target.component
+        home, cpu, name = self.project.home, self.project.cpu, target.component
         for need in self.builds.keys() & target.needs:
             await self.builds[need]
         if target.recipe.fetches_more:  # Workers have no network.
@@ -149,13 +142,9 @@ class _Driver:
         with console.progress(f"{name}: building"):
             built = await self.cluster.anywhere(needs, Worker.build, name)
         usage.save_costs(home, built.usage)
-        result = store.find(home, target) or fetch_wheel(
-            home, self.artifacts, target, self.project.cpu
-        )
+        result = store.find(home, target) or fetch_wheel(home, self.artifacts, target, cpu)
         if result is None:
-            raise Failure(
-                f"the index at {self.artifacts.url} no longer has {name}", "Run this again."
-            )
+            raise self.artifacts.lost(name)
         action = result.action if built.action == "cached" else built.action
         console.say(f"{name}: {action}")
         seconds = time.monotonic() - start

@@ -13,7 +13,7 @@ from sparkwheels.builder.budget import Budget, spare_memory
 from sparkwheels.builder.job import Job
 from sparkwheels.builder.plan import Target
 from sparkwheels.builder.system import apt_packages
-from sparkwheels.builder.usage import Compile, Usage
+from sparkwheels.builder.usage import Usage
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import Cpu, parse_cpu
 from sparkwheels.index.address import Address
@@ -23,7 +23,7 @@ from sparkwheels.recipes.base import Part
 from sparkwheels.sources import Vault
 from sparkwheels.util import files
 from sparkwheels.util.errors import Failure, Unreachable
-from sparkwheels.workflows.ray.artifacts import ArtifactStore, Pinned
+from sparkwheels.workflows.ray.artifacts import ArtifactStore, PinnedSource
 
 PREPARED = "prepared"
 SHARED_BY_PARTS = ("src", "inputs", "site", "home")  # What listing the parts leaves behind.
@@ -43,9 +43,7 @@ class BuildOrder:
     python: str
     offline: bool
     targets: Mapping[str, Target]
-    wheels: Mapping[str, tuple[str, str]]  # Each component's distribution name, and its key.
-    sources: Sequence[Pinned]
-    costs: Mapping[str, tuple[int, float]]
+    costs: dict[str, tuple[int, float]]
 
 
 @dataclass(frozen=True)
@@ -58,19 +56,13 @@ class PartSummary:
 
 
 @dataclass(frozen=True)
-class BuildReport:
-    action: store.Action
-    usage: Usage
-
-
-@dataclass(frozen=True)
 class Worker:
     order: BuildOrder
     home: Home
-    budget: Budget  # The whole node's: all of its tasks share one memory ledger.
+    budget: Budget  # For the whole node, because its tasks share one memory ledger.
 
     def cross_compiling_problem(self) -> str | None:
-        """Say why this node cannot build for another CPU at full speed, if it has to."""
+        """Say why this node cannot build for the order's CPU at full speed, or return None."""
         if self.order.cpu == parse_cpu():
             return None
         try:
@@ -80,7 +72,7 @@ class Worker:
             return f"{failure.message}. {failure.hint}"
         return f"it has no native compilers for {self.order.cpu}"
 
-    def check_node(self) -> tuple[int, list[Pinned]]:
+    def check_node(self) -> tuple[int, list[PinnedSource]]:
         """Check that this node can take part. Return its spare memory and missing sources."""
         if (ours := version("sparkwheels")) != self.order.version:
             message = f"it has sparkwheels {ours}, and the driver has {self.order.version}"
@@ -95,12 +87,7 @@ class Worker:
             ) from None
         for target in self.order.targets.values():
             self._require_same_key(target)
-        known = self.order.costs.items()
-        compiles = [
-            Compile(file=file, memory=memory, seconds=seconds, killed=False, start=0, end=0)
-            for file, (memory, seconds) in known
-        ]
-        usage.save_costs(self.home, Usage(tuple(compiles)))
+        usage.add_costs(self.home, self.order.costs)
         return spare_memory(), self._missing_sources()
 
     def list_parts(self, component: str) -> list[PartSummary]:
@@ -128,7 +115,7 @@ class Worker:
         self._artifacts.upload_artifact(summary.key, part.kept)
         return used
 
-    def build(self, component: str) -> BuildReport:
+    def build(self, component: str) -> store.Result:
         target = self.order.targets[component]
         with self.home.exclusive(target.key, f"building {component}"):
             if not (result := store.find(self.home, target, verify=True)):
@@ -139,7 +126,7 @@ class Worker:
                 (job.root / PREPARED).unlink()  # If this is cut short, the next try starts afresh.
                 result = run.build_one(job)
         self._artifacts.upload_wheel(result)
-        return BuildReport(result.action, result.usage)
+        return result
 
     def clean_up(self) -> None:
         shutil.rmtree(self.home.work / self.order.run, ignore_errors=True)
@@ -163,10 +150,11 @@ class Worker:
     def _artifacts(self) -> ArtifactStore:
         return ArtifactStore(self.order.index, self.home)
 
-    def _missing_sources(self) -> list[Pinned]:
-        sources = list(self.order.sources)
+    def _missing_sources(self) -> list[PinnedSource]:
+        targets = self.order.targets.values()
+        sources = [s for target in targets for s in target.sources() if not isinstance(s, Path)]
         if self._host.engine.has_native_tools:
-            sources += (twin for t in self.order.targets.values() for twin in t.twins.values())
+            sources += (twin for target in targets for twin in target.twins.values())
         return [source for source in sources if not self._host.vault.has(source)]
 
     def _require_same_key(self, target: Target) -> None:
@@ -201,9 +189,8 @@ class Worker:
         with self.home.exclusive(f"ray-{target.key}", f"preparing {component}"):
             if isinstance(target.source, Path):
                 target = replace(target, source=self._tree(target))
-            names = target.all_needs()
             job = self._job(target, target.key)
-            job.needed = {name: self._wheel(*self.order.wheels[name]) for name in names}
+            job.needed = {name: self._wheel(need) for name, need in target.all_needs().items()}
             if not (job.root / PREPARED).exists():
                 for source in self._missing_sources():
                     self._artifacts.receive_source(self._host.vault, source)
@@ -220,14 +207,15 @@ class Worker:
             raise Failure(f"{target.source} changed as the build began", "Run this again.")
         return tree
 
-    def _wheel(self, name: str, key: str) -> Path:
+    def _wheel(self, need: Target) -> Path:
+        """Return a needed wheel exactly as the index has it, downloading it if need be."""
+        name, key = need.locked.name, need.key
         if not (found := self._artifacts.find(name, key, self.order.cpu)):
-            raise Failure(
-                f"the index at {self._artifacts.url} no longer has {name}", "Run this again."
-            )
+            raise self._artifacts.lost(name)
         kept = self.home.wheels / key / found.filename
         with self.home.exclusive(f"ray-{key}-wheel", f"getting {name}"):
             if not kept.exists() or files.sha256(kept) != found.sha256:
-                self._artifacts.download(found, path := self.home.cache / "downloads" / kept.name)
+                path = self.home.cache / "downloads" / kept.name
+                self._artifacts.download(found, path)
                 store.keep(self.home, path, sha256=found.sha256)
         return kept
