@@ -43,16 +43,15 @@ class PooledFile(NamedTuple):
 def unpack(wheel: Path, directory: Path) -> None:
     """Unpack a finished wheel for a build. It may edit the files, so none is linked to the pool."""
     members = wheelfile.members(wheel)
-    record = wheelfile.read(members[f"{wheelfile.dist_info(members)}/RECORD"])
     wheelfile.extract(members, directory)
-    for name, digest, _ in _hashed_files(record):
+    for name, digest, _ in _hashed_files(wheelfile.read_info(members, "RECORD")):
         os.utime(directory / name, (_mtime_for(digest),) * 2)
 
 
 def share(home: Home, dist_info: Path) -> None:
     """Replace the files of a package that has just been installed with links into the pool."""
     folder = _folder(home, dist_info.name)
-    for name, digest, size in _hashed_files((dist_info / "RECORD").read_bytes()):
+    for name, digest, size in _hashed_files((dist_info / "RECORD").read_text(encoding="utf-8")):
         path = dist_info.parent / name
         pooled = PooledFile.of(folder, digest, size, wheelfile.mode_of(path))
         if pooled.is_intact():
@@ -74,9 +73,9 @@ def _folder(home: Home, dist_info: str) -> Path:
     return folder
 
 
-def _hashed_files(record: bytes) -> Iterator[tuple[str, bytes, int]]:
-    """Yield the name, hash and size of each file in a RECORD, but metadata and scripts."""
-    for name, hash_field, size in csv.reader(record.decode().splitlines()):
+def _hashed_files(record: str) -> Iterator[tuple[str, bytes, int]]:
+    """Yield the name, hash and size of each file in a RECORD, except metadata and scripts."""
+    for name, hash_field, size in csv.reader(record.splitlines()):
         if hash_field and ".dist-info/" not in name and not name.startswith("../"):
             digest = base64.urlsafe_b64decode(hash_field.removeprefix("sha256=") + "=")
             yield name, digest, int(size)

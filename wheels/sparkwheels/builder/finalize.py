@@ -47,6 +47,7 @@ def finalize_wheel(
     }
     header = wheelfile.headers(members, "WHEEL")
     tags = sorted(contents.tags or header.get_all("Tag", []))
+    is_pure = str(header["Root-Is-Purelib"]).lower() == "true"
     record = Record(
         key=target.key,
         inputs=dict(target.identity),
@@ -56,13 +57,10 @@ def finalize_wheel(
         notes=tuple(contents.notes),
     )
     info = f"{stem}.dist-info"
+    metadata = wheelfile.read_info(members, "METADATA")
     members |= {
-        f"{info}/METADATA": _rewrite_metadata(
-            wheelfile.read(members[f"{info}/METADATA"]), target, overrides
-        ),
-        f"{info}/WHEEL": wheelfile.wheel_header(
-            tags, pure=str(header["Root-Is-Purelib"]).lower() == "true"
-        ),
+        f"{info}/METADATA": _rewrite_metadata(metadata, target, overrides),
+        f"{info}/WHEEL": wheelfile.wheel_header(tags, pure=is_pure),
         f"{info}/{RECORD}": record.model_dump_json(indent=2).encode(),
     }
     fields = zip(*(tag.split("-") for tag in tags), strict=True)
@@ -73,9 +71,9 @@ def finalize_wheel(
     return path
 
 
-def _rewrite_metadata(data: bytes, target: Target, overrides: Sequence[str]) -> bytes:
+def _rewrite_metadata(text: str, target: Target, overrides: Sequence[str]) -> bytes:
     """Put our version and the profile's requirement overrides into a METADATA file."""
-    head, gap, description = data.decode().replace("\r\n", "\n").partition("\n\n")
+    head, gap, description = text.replace("\r\n", "\n").partition("\n\n")
     lines = []
     for line in head.split("\n"):
         field, _, value = line.partition(": ")

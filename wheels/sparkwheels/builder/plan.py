@@ -9,7 +9,7 @@ from pathlib import Path
 from sparkwheels import sources
 from sparkwheels.core import requirements, wheelfile
 from sparkwheels.core.pins import GitPin, LockedComponent, PackageFile, PackagePin, Source
-from sparkwheels.core.platforms import PYTHONS
+from sparkwheels.core.platforms import PYTHONS, is_only_for
 from sparkwheels.engines.base_image import is_plain
 from sparkwheels.lock import environments, native_packages
 from sparkwheels.lock.environments import BuildHost
@@ -72,7 +72,7 @@ def plan(profile: LoadedProfile, host: BuildHost, lock: Lock) -> dict[str, Targe
 
 
 def plan_other_pythons(profile: LoadedProfile, host: BuildHost, lock: Lock) -> list[Target]:
-    """Return the further targets of upstream's wheels that come in one file for each Python."""
+    """Return a target for each other Python, where upstream has one wheel for each version."""
     targets = []
     for name, recipe in profile.settings.components.items():
         pinned = lock.components[name].source
@@ -88,10 +88,9 @@ def _wheel_for_each(pin: PackagePin, host: BuildHost, pythons: set[str]) -> dict
     """Return the wheels that are built for just one of these Pythons, by that Python."""
     found = {}
     for python in sorted(pythons):
-        tag = f"cp{python.replace('.', '')}"
         with suppress(Failure):  # It has no wheel for this Python.
             file = sources.select_wheel(pin, host.cpu, python)
-            if f"-{tag}-{tag}-" in file.filename:
+            if is_only_for(python, file.filename):
                 found[python] = file
     return found
 
@@ -109,9 +108,9 @@ def _target(
     earlier: Mapping[str, Target],
     source: Source | None = None,
 ) -> Target:
-    settings, patches = profile.settings, profile.patches_for(name, lock.components[name].version)
+    settings, locked = profile.settings, lock.components[name]
     recipe = settings.components[name].with_kernels(lock.model_modules())
-    locked = lock.components[name]
+    patches = profile.patches_for(name, locked.version)
     python = host.engine.toolchain.python
     source = source or source_of(recipe, locked.source, host.cpu, python)
     inputs = inputs_of(locked, host.cpu, python)

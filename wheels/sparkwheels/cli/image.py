@@ -33,19 +33,17 @@ def build(flags: ReleaseFlags, tag: str = "") -> Outcome:
     project, chosen = flags.open_release()
     tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
     image = build_image(project, chosen, tags)
-    data: dict[str, object] = {
+    data = {
         "release": chosen.id,
         "engine": image.program,
         "tags": image.tags,
         "size": image.size,
+        "smoke_seconds": image.smoke_seconds,
+        "checks": [outcome.model_dump() for outcome in image.outcomes],
     }
-    data["smoke_seconds"] = image.smoke_seconds
     heading = f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:"
     names = "\n  ".join([heading, *image.tags])
-    return Outcome(
-        data | {"checks": [outcome.model_dump() for outcome in image.outcomes]},
-        [_table(image.outcomes), "", names] if image.outcomes else [names],
-    )
+    return Outcome(data, [_table(image.outcomes), "", names] if image.outcomes else [names])
 
 
 @command(
@@ -94,6 +92,7 @@ def smoke(
         if promote:
             client.promote(chosen)
     depth = checks.depth_passed(outcomes)
-    verdict = f"Release {chosen.id} passed to depth {depth!r}{', and is live' * promote}."
+    live = ", and is live" if promote else ""
+    verdict = f"Release {chosen.id} passed to depth {depth!r}{live}."
     data = {"release": chosen.id, "depth": depth, "checks": [o.model_dump() for o in outcomes]}
     return Outcome(data, [_table(outcomes), "", verdict])

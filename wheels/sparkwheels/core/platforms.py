@@ -51,6 +51,12 @@ def parse_archs(text: str) -> tuple[Arch, ...]:
     return tuple(sorted({Arch.parse(word) for word in words}))
 
 
+def is_only_for(python: str, filename: str) -> bool:
+    """Say whether a wheel is built for this version of Python, and for no other."""
+    tag = f"cp{python.replace('.', '')}"
+    return f"-{tag}-{tag}-" in filename
+
+
 def parse_cpu(name: str = "") -> Cpu:
     """Return the CPU that a --platform value names, or this machine's if it is empty."""
     wanted = name.strip().lower() or platform.machine()

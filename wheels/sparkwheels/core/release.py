@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, JsonValue
 
 from sparkwheels.core.pins import FileName, PackagePin, Sha256
-from sparkwheels.core.platforms import Cpu
+from sparkwheels.core.platforms import Cpu, is_only_for
 from sparkwheels.util.frozen import Frozen
 
 METAPACKAGE = "sparkwheels-stack"
@@ -50,8 +50,7 @@ class Release(Frozen):
 
     def for_python(self, python: str) -> Self:
         """Return the release as if built with this Python: `wheels` are those that it installs."""
-        tag = f"cp{python.replace('.', '')}"
-        swaps = {w.name: w for w in self.other_pythons if f"-{tag}-{tag}-" in w.filename}
+        swaps = {w.name: w for w in self.other_pythons if is_only_for(python, w.filename)}
         wheels = tuple(swaps.get(wheel.name, wheel) for wheel in self.wheels)
         others = tuple(wheel for wheel in self.all_wheels if wheel not in wheels)
         return self.model_copy(update={"python": python, "wheels": wheels, "other_pythons": others})

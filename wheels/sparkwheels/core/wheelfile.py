@@ -32,7 +32,6 @@ LOCAL_HEADER = struct.Struct("<26xHH")
 class DamagedArchive(Failure):
     def __init__(self, archive: Path, reason: object) -> None:
         super().__init__(f"{archive} is not a wheel, or is damaged: {reason}")
-        self.archive = archive
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,13 @@ def dist_info(wheel: Members) -> str:
     return found[0].partition("/")[0]
 
 
+def read_info(wheel: Members, file: str) -> str:
+    """Return the text of a file in the wheel's dist-info."""
+    return read(wheel[f"{dist_info(wheel)}/{file}"]).decode()
+
+
 def headers(wheel: Members, file: str = "METADATA") -> Message:
-    return HeaderParser().parsestr(read(wheel[f"{dist_info(wheel)}/{file}"]).decode())
+    return HeaderParser().parsestr(read_info(wheel, file))
 
 
 def tags_of(filename: str) -> list[str]:
@@ -139,7 +143,7 @@ def write(destination: Path, contents: Members, record: str | None = None) -> No
 
 
 def mode_of(content: Content) -> int:
-    """Return a member's permissions. Wheels tell only whether it is executable."""
+    """Return a member's permissions. A wheel records only whether it is executable."""
     if isinstance(content, bytes):
         return 0o644
     mode = content.stat().st_mode if isinstance(content, Path) else content.info.external_attr >> 16
@@ -216,18 +220,15 @@ def _prepare(name: str, content: Content) -> tuple[ZipInfo, str, Iterator[bytes]
         plain = read(content)
         digest.update(plain)
         deflated = zlib_ng.compress(plain, wbits=-zlib_ng.MAX_WBITS)
-        info.CRC, info.file_size, info.compress_size = (
-            zlib_ng.crc32(plain),
-            len(plain),
-            len(deflated),
-        )
+        info.CRC = zlib_ng.crc32(plain)
+        info.file_size, info.compress_size = len(plain), len(deflated)
         info.compress_type = ZIP_DEFLATED
         data = iter([deflated])
     return info, base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode(), data
 
 
 def _append(archive: ZipFile, file: BinaryIO, info: ZipInfo, data: Iterator[bytes]) -> None:
-    # zipfile has no call for bytes that are compressed already, but does write the directory.
+    # zipfile cannot add bytes that are compressed already. It only writes the directory for us.
     info.header_offset = file.tell()
     file.write(info.FileHeader())
     file.writelines(data)

@@ -10,6 +10,7 @@ from pathlib import Path
 from sparkwheels import index
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import PackageFile
+from sparkwheels.core.platforms import is_only_for
 from sparkwheels.core.release import Release
 from sparkwheels.engines import base_image, container, layers
 from sparkwheels.engines.commands import EngineClient
@@ -56,9 +57,10 @@ def build(
     own_tag = naming.tag(release.profile, release.id)
     with host.home.in_use(), index.connect(host.home, host.vault.upstream) as client:
         lower, image = _add_layers(profile, host, base, lock, client, release)
-        tagged, made = (engine_client.inspect_image(name) or {} for name in (own_tag, image))
+        made = engine_client.inspect_image(image) or {}
+        has_passed = (engine_client.inspect_image(own_tag) or {}).get("Id") == made["Id"]
         outcomes, start = [], time.monotonic()
-        if scope or tagged.get("Id") != made["Id"]:
+        if scope or not has_passed:
             engine = container.ContainerEngine(program, host.cpu, lambda: image)
             engine.toolchain = host.engine.toolchain
             cache = host.home.cache / "smoke" / lower.rpartition(":")[2]
@@ -81,8 +83,8 @@ def _check_release_fits(host: BuildHost, release: Release) -> None:
     is_plain = base_image.is_plain(host.base.image)
     if release.base != host.base.image and not (was_plain and is_plain):
         raise Failure(f"release {release.id} is for the base {release.base}", rebuild)
-    python, abi = host.engine.toolchain.python, "cp" + release.python.replace(".", "")
-    needs_its_python = any(f"-{abi}-{abi}-" in wheel.filename for wheel in release.wheels)
+    python = host.engine.toolchain.python
+    needs_its_python = any(is_only_for(release.python, wheel.filename) for wheel in release.wheels)
     if needs_its_python and python != release.python:
         message = f"release {release.id} is for Python {release.python}, and the image has {python}"
         raise Failure(message, rebuild)

@@ -80,24 +80,34 @@ def stage(
 
     Returns the results too, because another host's wheel wins if it was first to upload a key.
     """
-    results = dict(results)
     while True:
         paths = {result.wheel: result.path for result in results.values()}
         release = describe(profile, host, lock, results)
         release = audited(profile.settings, host.vault, release, paths)
         client = get_client()
-        try:
-            for name, result in results.items():  # noqa: B007
-                client.upload(profile.name, result.path, result.wheel.sha256)
-        except index.NameTaken:
-            theirs = fetch_wheel(host.home, client, targets[name], host.cpu)
-            if theirs is None or theirs.wheel.sha256 == results[name].wheel.sha256:
-                raise
-            console.warn(f"the index has a wheel of {name}'s key already; taking that one")
-            results[name] = theirs
-        else:
+        on_index = {
+            name: _upload(profile.name, host, client, targets[name], result)
+            for name, result in results.items()
+        }
+        if on_index == results:
             client.stage(release)
-            return release, results
+            return release, on_index
+        results = on_index  # Another set of wheels is another release, with an audit of its own.
+
+
+def _upload(
+    profile: str, host: BuildHost, client: index.Index, target: Target, ours: Result
+) -> Result:
+    """Upload our wheel, and return the one that the index holds under its key."""
+    try:
+        client.upload(profile, ours.path, ours.wheel.sha256)
+    except index.NameTaken:
+        theirs = fetch_wheel(host.home, client, target, host.cpu)
+        if theirs is None or theirs.wheel.sha256 == ours.wheel.sha256:
+            raise
+        console.warn(f"the index has a wheel of {target.component}'s key already; taking that one")
+        return theirs
+    return ours
 
 
 def audited(

@@ -68,6 +68,8 @@ def run(project: Project, request: BuildRequest) -> BuildOutcome:
         _fetch_kept_parts,
         _check_cost,
         _download,
+        _claim_names,
+        _pin_base_image,
         _repack_for_other_pythons,
         _ask_models,  # The first step that may compile. Nothing is downloaded after a compile.
         _compile,
@@ -147,23 +149,18 @@ def _resolve_lock(build: _Build) -> None:
 def _find_wheels(build: _Build) -> None:
     """Compute every wheel's key, and look for the wheel on this host, the index and the caches."""
     project, lock = build.project, build.lock
+    find = partial(find_or_fetch, project.home, cpu=project.cpu, caches=project.caches)
     with build.timed("build"):
         build.targets = plan(project.loaded, project.host, lock)
         # A jit-cache's key is not final until the lock lists every model's kernels.
         settled = build.models.needs if build.models else build.targets
         found = {n: r for n, r in build.results.items() if r.wheel.key == build.targets[n].key}
         unknown = [build.targets[name] for name in settled if name not in found]
-        build.results = found | find_or_fetch(project.home, unknown, project.cpu, project.caches)
+        build.results = found | find(unknown)
 
         others = plan_other_pythons(project.loaded, project.host, lock)
         build.other_targets = {target.key: target for target in others}
-        build.other_results = {
-            target.key: result
-            for target in others
-            for result in find_or_fetch(
-                project.home, [target], project.cpu, project.caches
-            ).values()
-        }
+        build.other_results = {t.key: result for t in others for result in find([t]).values()}
 
 
 def _stop_if_nothing_to_do(build: _Build) -> None:
@@ -184,7 +181,9 @@ def _stop_if_nothing_to_do(build: _Build) -> None:
         console.warn(f"missing or damaged on the index, and to be replaced: {', '.join(damaged)}")
         return
     build.promoter.confirm(live)
-    build.release, build.promoted, build.seconds, build.is_finished = live, True, {}, True
+    build.release, build.promoted = live, True
+    build.seconds.clear()
+    build.is_finished = True
 
 
 def _discard_damaged_wheels(build: _Build) -> None:
@@ -247,11 +246,20 @@ def _download(build: _Build) -> None:
         if build.models:  # A builder fetches only the sources of what it is about to compile.
             owners = {s: target.component for target in build.missing() for s in target.sources()}
             project.vault.fetch_all(owners, owners)
-    # Stop the index from sending installers upstream for the packages that are being built.
-    index.claim(project.home, project.name, [t.locked.name for t in build.targets.values()])
-    image = project.profile.base.image
-    if not build.had_lock_file and project.engine.base == image and "@" not in image:
-        # A new lock records the digest of the very image that this build runs on.
+
+
+def _claim_names(build: _Build) -> None:
+    """Stop the index from sending installers upstream for the packages that are being built."""
+    if build.missing():
+        names = [target.locked.name for target in build.targets.values()]
+        index.claim(build.project.home, build.project.name, names)
+
+
+def _pin_base_image(build: _Build) -> None:
+    """Record in a new lock the digest of the very image that this build runs on."""
+    project, image = build.project, build.project.profile.base.image
+    is_unpinned = project.engine.base == image and "@" not in image
+    if is_unpinned and build.missing() and not build.had_lock_file:
         pinned = base_image.pinned_reference(project.engine.name, project.cpu, image)
         bases = build.lock.base | ({project.cpu: {image: pinned}} if pinned else {})
         build.lock = build.lock.model_copy(update={"base": bases})

@@ -228,6 +228,6 @@ def _native_digest(context: BuildContext) -> str:
     """Hash the C++ and CUDA sources in FlashInfer's wheel."""
     rows = []
     for members in map(wheelfile.members, context.needed.values()):
-        record = wheelfile.read(members[f"{wheelfile.dist_info(members)}/RECORD"]).decode()
+        record = wheelfile.read_info(members, "RECORD")
         rows += [row for row in record.splitlines() if row.startswith(NATIVE)]
     return fingerprint(rows)

@@ -74,7 +74,7 @@ def _metadata(release: Members, requires: Sequence[str]) -> Members:
     """Return upstream's dist-info, with the tree's requirements in place of its own."""
     folder = wheelfile.dist_info(release)
     members = {name: content for name, content in release.items() if name.startswith(f"{folder}/")}
-    head, _, description = wheelfile.read(members[f"{folder}/METADATA"]).decode().partition("\n\n")
+    head, _, description = wheelfile.read_info(members, "METADATA").partition("\n\n")
     lines = [x for x in head.splitlines() if not x.startswith("Requires-Dist:") or "extra ==" in x]
     lines += [f"Requires-Dist: {line}" for line in requires if "extra ==" not in line]
     return members | {f"{folder}/METADATA": "\n".join([*lines, "", description]).encode()}
