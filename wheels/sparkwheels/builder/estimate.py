@@ -24,14 +24,14 @@ CROSS_COMPILE_SLOWDOWN = 1.15  # Native compilers in an emulated builder.
 # After a change to only these inputs, nearly all that was compiled before is used again.
 SMALL_CHANGES = ("patches", "overrides", "needs ")
 
-Kind = Literal["repack", "package", "compile", "unknown"]
+WorkKind = Literal["repack", "package", "compile", "unknown"]
 
 
 @dataclass(frozen=True)
 class WheelEstimate:
     """`package` builds a wheel from source with no compiler. `unknown` may or may not use one."""
 
-    kind: Kind
+    kind: WorkKind
     compiles: Compiles
     seconds: float
     disk: int
@@ -97,7 +97,7 @@ def estimate(
 def _finished_compiles(home: Home, target: Target) -> Compiles:
     """Return the object files that an unfinished run has left in ccache, at their full cost."""
     unfinished = usage.Usage.read(home.work / target.key)
-    usage.save_costs(home, unfinished)  # A run that was killed could not.
+    usage.save_costs(home, unfinished)  # That run may have been killed before saving them.
     known = usage.known_costs(home)
     seconds = {
         done.file: known.get(done.file, (0, done.seconds))[1]  # That run may have hit ccache.
@@ -134,7 +134,7 @@ def _wall_seconds(compiles: Compiles, budget: Budget) -> float:
     return compiles.cpu_seconds / max(at_once, 1)
 
 
-def _kind(work: Workload) -> Kind:
+def _kind(work: Workload) -> WorkKind:
     if work.compiles is None:
         return "unknown"
     if work.compiles.files or work.in_parts.files:

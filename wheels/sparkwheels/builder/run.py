@@ -67,7 +67,7 @@ def prepare(host: BuildHost, jobs: Sequence[Job]) -> None:
 def _lay_out(job: Job) -> Failure | None:
     """Write a job's patched source tree. Return any failure, so that all are reported together."""
     name = job.target.component
-    usage.save_costs(job.host.home, usage.Usage.read(job.root))  # In case it was killed.
+    usage.save_costs(job.host.home, usage.Usage.read(job.root))  # Those of a run that was killed.
     for leftover in (job.root, job.log):
         files.remove(leftover)
     job.root.mkdir(parents=True)

@@ -49,7 +49,7 @@ class Engine(ABC):
     name: str
     toolchain: Toolchain
     base: str  # What it really builds on: an image's reference, "bootstrap" or "host".
-    is_emulated = False  # Its CPU is not this machine's.
+    is_emulated = False  # Whether it builds for another CPU than this machine's.
 
     def __init__(self) -> None:
         reading, writing = os.pipe()
@@ -58,7 +58,7 @@ class Engine(ABC):
 
     @property
     def has_native_tools(self) -> bool:
-        """Whether it is emulated, and yet runs this machine's programs. It may first fetch them."""
+        """Whether it is emulated, but has native compilers. Asking may download them."""
         return False
 
     @property

@@ -21,7 +21,7 @@ BOOTSTRAP = "bootstrap"
 UBUNTU = "docker.io/library/ubuntu:24.04"
 DEBIAN_SUITE = "trixie"
 PULL_PAUSES_SECONDS = (2, 10, 30)
-# An engine says why a pull failed only in words.
+# The exit status does not say why a pull failed, so we match the engine's message.
 _NO_ROUTE = re.compile(
     r"no such host|name resolution|server misbehaving|network is unreachable|no route to host"
     r"|lookup \S+ on \S+: .*connection refused",
@@ -39,7 +39,7 @@ class NoRegistry(PullFailed):
 
 
 def local_tag(reference: str, cpu: Cpu) -> str:
-    """Return our own name for a base, because one reference is another image for each CPU."""
+    """Return our own tag for a base. The same reference names a different image for each CPU."""
     return f"localhost/sparkwheels/base:{fingerprint(reference)[:16]}-{cpu}"
 
 
@@ -73,8 +73,8 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
                 pull(program, cpu, reference, offline=offline)
                 return local_tag(reference, cpu)
             except PullFailed as failure:
-                may_pass = not isinstance(failure, NoRegistry)
-                if not is_debian(reference) or (may_pass and not shutil.which("mmdebstrap")):
+                is_temporary = not isinstance(failure, NoRegistry)
+                if not is_debian(reference) or (is_temporary and not shutil.which("mmdebstrap")):
                     raise
                 console.warn(failure.message)
         _load(program, cpu, _root_file_system(home, cpu, offline=offline), bootstrapped_tag(cpu))

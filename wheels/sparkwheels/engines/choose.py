@@ -92,14 +92,15 @@ def _container(
     identity = fingerprint([program, parent, layer.argv, probe.read_text()])
     remembered = home.cache / "toolchains" / f"{identity[:16]}.json"
 
+    def recall() -> Toolchain:
+        return Toolchain.model_validate_json(remembered.read_text())
+
     def make_image() -> str:
         image = layers.add_layer(home, program, cpu, parent, layer)
         with home.scratch("probe") as root:
             box = Sandbox(ContainerEngine(program, cpu, lambda: image), root, root / "log")
             found = Toolchain.model_validate_json(box.run("", "python3", "-B", box.script(probe)))
-        changed = (
-            remembered.exists() and Toolchain.model_validate_json(remembered.read_text()) != found
-        )
+        changed = remembered.exists() and recall() != found
         files.write_text(remembered, found.model_dump_json())
         if changed:
             raise Failure("the builder image has changed since the last run", "Run this again.")
@@ -110,6 +111,6 @@ def _container(
     if engine.emulates_arm:
         engine.get_native_tools = lambda: native_tools.obtain(home, engine, base, offline=offline)
     if not remembered.exists():
-        engine.search_path()  # Makes the image.
-    engine.toolchain = Toolchain.model_validate_json(remembered.read_text())
+        engine.search_path()  # This makes the image, which records its toolchain.
+    engine.toolchain = recall()
     return engine

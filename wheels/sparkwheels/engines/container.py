@@ -22,7 +22,8 @@ def image_path(program: str, image: str) -> str:
     """Return the PATH that containers of an image have."""
     found = EngineClient(program).inspect_image(image) or {}
     variables = (found.get("Config") or {}).get("Env") or ()
-    return next((word[5:] for word in variables if word.startswith("PATH=")), DEFAULT_PATH)
+    paths = (word.removeprefix("PATH=") for word in variables if word.startswith("PATH="))
+    return next(paths, DEFAULT_PATH)
 
 
 def builder_limits() -> Limits:
@@ -100,7 +101,7 @@ class ContainerEngine(Engine):
 
 
 def _make_mount_point(path: Path, source: Path) -> None:
-    """Create a mount point, which would belong to root if the engine did."""
+    """Create a mount point ourselves. One that the engine creates would belong to root."""
     if path.is_symlink():
         path.unlink()
     if source.is_dir():

@@ -34,7 +34,7 @@ class Layer:
     argv: Sequence[str]
     content: object = None  # Hashed into the tag, in place of the mounted files.
     mounts: Mapping[str, Path] = field(default_factory=dict)  # Read-only, by absolute path.
-    # These stay in the image. As flags of `run` they need no quoting, on which the engines differ.
+    # These stay in the image. They are given to `run`, since engines quote `--change` differently.
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     workdir: str = ""  # Where containers of the image start. The layer must make it.
@@ -57,7 +57,7 @@ class _Committable(container.ContainerEngine):
         argv = list(step.argv)
         mounts = [Mount(path, at) for at, path in step.readable.items()]
         if self.emulates_arm:
-            # As the container's own variables, these would stay in the image.
+            # Set these through `env`, because the container's variables are committed with it.
             argv = ["env", *(f"{k}={v}" for k, v in emulation.ARM_VARIABLES.items()), *argv]
             mounts.append(Mount(emulation.arm_cpuinfo(step.root), "/proc/cpuinfo"))
         spec = ContainerSpec(

@@ -61,7 +61,7 @@ def _copy_tools(home: Home, program: str, base: str, folder: Path, *, offline: b
     if offline:
         raise Failure("they are not here yet", "Run this once without --offline.")
     parent = base_image.obtain(home, program, "x86_64", base, offline=False)
-    # The layer is this run's own, so it has today's versions and can be deleted afterwards.
+    # A unique `content` makes a new layer: it has today's versions, and is safe to delete.
     apt = layers.apt_layer(PACKAGES)
     layer = layers.Layer("Installing native compilers", apt.argv, content=str(folder))
     image = layers.add_layer(home, program, "x86_64", parent, layer)
@@ -74,7 +74,7 @@ def _copy_tools(home: Home, program: str, base: str, folder: Path, *, offline: b
 
 
 def _describe_both(builder: ContainerEngine, folder: Path) -> None:
-    """Write what the container's own tools say of themselves, and what the native ones do."""
+    """Run DESCRIBE with the emulated tools and with the native ones, to compare them later."""
     for name, mounts in (("emulated", ()), ("native", _mounts(folder))):
         engine = ContainerEngine(builder.name, "aarch64", lambda: builder.image)
         engine.native_tools = mounts
@@ -84,7 +84,7 @@ def _describe_both(builder: ContainerEngine, folder: Path) -> None:
 
 
 def _require_same_tools(builder: ContainerEngine, folder: Path) -> None:
-    """Fail if they differ. Keys do not tell a cross compiler from a Spark's own."""
+    """Fail unless both sets of tools match, since their wheels get the same keys."""
     emulated, native = (
         (folder / name).read_text().splitlines() for name in ("emulated.txt", "native.txt")
     )

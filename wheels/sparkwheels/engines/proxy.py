@@ -1,7 +1,7 @@
 """The proxy that Docker or Podman gives to every container.
 
-Left alone, it would be asked for our index on loopback, and a committed layer would keep its
-password in the image's settings.
+By default, requests to our index on loopback would go through the proxy too, and a committed layer
+would keep the proxy's password in the image's settings.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Tells the audit what a profile puts under its wheels."""
+"""Describe for the audit the system that a profile's wheels will run on."""
 
 from sparkwheels.audit.stack import Stack
 from sparkwheels.engines.base_image import is_plain

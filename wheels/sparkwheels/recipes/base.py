@@ -54,7 +54,7 @@ class SourceMetadata:
     build_requires: Sequence[str] = ()
     # More downloads to pin. NAME@CPU is for that CPU alone.
     wants: Mapping[str, SourceSpec] = field(default_factory=dict)
-    watches: Sequence[str] = ()  # More packaging files, for this source.
+    watches: Sequence[str] = ()  # Globs to add to `packaging_files`, for this source.
     builds_alone: bool = False  # Its wheel is the same whatever the components that it needs are.
     pure: bool = False  # Its wheel is the same for every CPU, so one build serves both.
 
@@ -64,7 +64,7 @@ class WheelContents:
     """A wheel's members, before it gets our version and its record."""
 
     members: Members
-    origin: str  # In words: what was compiled here, and what was taken from a release.
+    origin: str  # In words: what was compiled here, and what was taken from upstream's wheel.
     notes: Sequence[str] = ()
     tags: Sequence[str] = ()  # In place of those in its WHEEL file.
     repacked: bool = False
@@ -107,9 +107,7 @@ class Recipe(Frozen):
     sources: ClassVar[tuple[str, ...]] = ("git", "sdist", "path")  # It takes one of these.
     compiles: ClassVar[bool] = True  # Whether the toolchain belongs in the key.
     changes_often: ClassVar[bool] = True  # Such wheels go into an image's last layer.
-    packaging_files: ClassVar[
-        tuple[str, ...]
-    ] = ()  # After a change to one, metadata is read again.
+    packaging_files: ClassVar[tuple[str, ...]] = ()  # If one changes, metadata is read again.
     version_from_tags: ClassVar[bool] = False  # Whether its source never states its version.
     fetches_more: ClassVar[bool] = False  # Whether `fetch` needs the network.
     has_parts: ClassVar[bool] = False  # Whether `parts` lists work that other machines can do.
@@ -171,7 +169,7 @@ class Recipe(Frozen):
 
     @property
     def rewrites_ptx(self) -> bool:
-        """Whether it rewrites a release's PTX. If so, it has parts, and its lock needs `driver`."""
+        """Whether it rewrites upstream's PTX. If so, it has parts, and its lock needs `driver`."""
         return False
 
     @property
@@ -231,7 +229,7 @@ class Recipe(Frozen):
         """Return the name, version, requirements and downloads that the lock is to record."""
 
     def check_reachable(self, context: FetchContext, needed: Mapping[str, LockedComponent]) -> None:
-        """Fail while locking if `fetch` would, so that all unreachable sources are told at once."""
+        """Fail while locking if `fetch` would, so that one error lists all unreachable sources."""
 
     def fetch(self, context: BuildContext) -> None:
         """Download what the lock pins only indirectly. No later step has a network."""

@@ -105,7 +105,7 @@ class BuildContext(FetchContext, Protocol):
         """Return one of the inputs, as it was downloaded."""
 
     def tool(self, name: str) -> Path:
-        """Return an input that is a wheel of programs, in the build that runs fastest here."""
+        """Return an input that is a wheel of programs, for the CPU that runs it fastest here."""
 
     def lay_out(self, name: str) -> str:
         """Unpack one of the inputs, and return its place under the root."""

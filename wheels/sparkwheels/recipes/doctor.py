@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 from sparkwheels.core.platforms import Arch
 
 Status = Literal["ok", "warning", "failed", "skipped"]
-MAX_LISTED = 5
 REBUILD = "Run `sparkwheels image.build`, then `image.ship` for other nodes."
 
 
@@ -30,8 +29,8 @@ class DoctorContext:
     call: Callable[..., Any]  # Takes a script, a function's name and arguments, and runs it there.
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[str], most: int = 5) -> str:
     """Join the first few items, and count the rest."""
     words = list(items)
-    more = f" and {len(words) - MAX_LISTED} more" if len(words) > MAX_LISTED else ""
-    return ", ".join(words[:MAX_LISTED]) + more
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more

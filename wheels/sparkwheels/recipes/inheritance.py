@@ -9,13 +9,13 @@ from sparkwheels import recipes
 from sparkwheels.recipes.flashinfer.sets import SETS
 from sparkwheels.recipes.upstreams import AUDITED
 
-Settings = Mapping[str, Any]  # A [components.NAME] table.
+ComponentTable = Mapping[str, Any]  # A [components.NAME] table.
 
 
 class AdjustsInheritance(ABC):
     @classmethod
     @abstractmethod
-    def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:
+    def passed_on(cls, parent: ComponentTable, child: ComponentTable) -> dict[str, Any]:
         """Return the settings that the child inherits. Flags such as --ref count as a child."""
 
 
@@ -23,10 +23,10 @@ class CompiledOnRequest(AdjustsInheritance):
     """A recipe for a published wheel. If a child names a source, another recipe builds that."""
 
     repository: ClassVar[str]  # Used when a child gives `ref` but no `git`.
-    takeover: ClassVar[Settings]  # That other recipe, and any settings that it needs.
+    takeover: ClassVar[ComponentTable]  # That other recipe, and any settings that it needs.
 
     @classmethod
-    def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:
+    def passed_on(cls, parent: ComponentTable, child: ComponentTable) -> dict[str, Any]:
         if "wheel" in child or not child.keys() & {"git", "ref", "sdist", "path"}:
             return dict(parent)
         successor = recipes.find(recipes.name_in({**cls.takeover, **child}))

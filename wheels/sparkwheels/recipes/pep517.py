@@ -106,7 +106,7 @@ def has_static_metadata(root: Path) -> bool:
 
 
 def is_plain_python(root: Path) -> bool:
-    """Say whether a project's build only copies files. If in doubt, it does not."""
+    """Say whether a project's build only copies files. When in doubt, answer no."""
     system = pyproject(root).get("build-system", {})
     requires = set(map(requirements.name_of, system.get("requires", ())))
     if "backend-path" in system or not requires <= COPYING_BACKENDS:
@@ -152,7 +152,7 @@ def pretend_version(version: str) -> dict[str, str]:
     return dict.fromkeys(("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"), version)
 
 
-def hook_command(sandbox: Sandbox, hook: str, subdirectory: str = "") -> list[str]:
+def _hook_command(sandbox: Sandbox, hook: str, subdirectory: str) -> list[str]:
     files.remove(sandbox.root / "out")
     script = sandbox.script(SCRIPTS / "backend.py")
     return ["python", "-P", script, hook, sandbox.path(f"src/{subdirectory}"), sandbox.path("out")]
@@ -160,7 +160,7 @@ def hook_command(sandbox: Sandbox, hook: str, subdirectory: str = "") -> list[st
 
 def call_hook(sandbox: Sandbox, hook: str, label: str, subdirectory: str = "") -> Path:
     """Call a hook of the build backend, and return the directory that holds its result."""
-    sandbox.run(label, *hook_command(sandbox, hook, subdirectory))
+    sandbox.run(label, *_hook_command(sandbox, hook, subdirectory))
     return sandbox.root / "out"
 
 
@@ -168,6 +168,7 @@ def build_wheel(
     context: BuildContext, env: Mapping[str, str] = {}, subdirectory: str = "", costs: Costs = ()
 ) -> dict[str, wheelfile.Content]:
     sandbox = context.sandbox.adding({**pretend_version(context.locked.version), **env})
-    context.compile(sandbox, "building", *hook_command(sandbox, "wheel", subdirectory), costs=costs)
+    argv = _hook_command(sandbox, "wheel", subdirectory)
+    context.compile(sandbox, "building", *argv, costs=costs)
     [wheel] = (context.root / "out").glob("*.whl")
     return wheelfile.members(wheel)

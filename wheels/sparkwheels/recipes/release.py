@@ -29,7 +29,7 @@ COMPILED = re.compile(
 BINARY = re.compile(r"\.(so|a)(\.\d+)*$|\.dist-info/")
 
 
-def release_wheel(context: BuildContext) -> Path:
+def upstream_wheel(context: BuildContext) -> Path:
     assert isinstance(context.source, PackageFile | UrlPin)
     return context.vault.file(context.source)
 
@@ -94,14 +94,14 @@ class Repack(Recipe):
 
     def _may_hold_kernels(self, context: BuildContext) -> Iterable[str]:
         """Return the members in which `ptx` looks for PTX."""
-        return wheelfile.members(release_wheel(context))
+        return wheelfile.members(upstream_wheel(context))
 
     def parts(self, context: BuildContext) -> Sequence[Part]:
-        wheel = release_wheel(context)
+        wheel = upstream_wheel(context)
         return ptx_parts(context, self.ptx, wheel, self._may_hold_kernels(context))
 
     def build(self, context: BuildContext) -> WheelContents:
-        wheel = release_wheel(context)
+        wheel = upstream_wheel(context)
         members = wheelfile.members(wheel)
         rewritten, notes = rewrite_ptx(context, self.ptx, wheel, self._may_hold_kernels(context))
         members |= rewritten

@@ -1,4 +1,4 @@
-"""Gathers what the recipes declare about their upstreams, for the stages that know none by name."""
+"""What the recipes declare about their upstreams, for stages that know no upstream by name."""
 
 from sparkwheels.audit.upstream import Upstream
 from sparkwheels.recipes.flashinfer import audit as flashinfer_audit

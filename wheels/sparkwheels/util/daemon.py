@@ -42,7 +42,7 @@ class Daemon:
         self.pid_file.parent.mkdir(parents=True, exist_ok=True)
         file = self.pid_file.open("a")
         while not self.is_running():
-            with suppress(BlockingIOError):  # Another command is in `is_running`.
+            with suppress(BlockingIOError):  # Another `is_running` holds the lock for a moment.
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 file.truncate(0)
                 return file
@@ -85,7 +85,7 @@ class Daemon:
     def stop(self, seconds: float, pid: int | None = None) -> bool:
         """End the daemon, killing it after `seconds`, and say whether it was running.
 
-        Give `pid` if you keep your own record of it.
+        `pid` defaults to the one in the pid file.
         """
         if not self.is_running():
             return False

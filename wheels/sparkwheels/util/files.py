@@ -15,7 +15,8 @@ from sparkwheels.util.errors import BadInput
 
 MAX_TEXT_BYTES = 8 << 20
 SCRATCH_PREFIX = "scratch-"
-# Hashing this much takes longer than a tick of the file system's clock, so a later write is seen.
+# Only hashes of files this large are remembered. Hashing one outlasts a tick of the file system's
+# clock, so a later write always changes its ctime.
 LARGE_FILE_BYTES = 64 << 20
 
 _known_hashes: dict[tuple[int, ...], str] = {}

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-# People paste tokens unescaped: after a colon, what is not a port is a password, slashes and all.
+# People paste tokens unescaped, so a password may hold slashes. A colon starts one, unless a port
+# number follows it.
 USERINFO = re.compile(
     r"^(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<user>[^/]*|[^/:\[]*:(?!\d*/)[^@]*)@", re.IGNORECASE
 )
@@ -11,7 +12,7 @@ _TOKEN = re.compile(r"(?<=[?&])(?:(?:private|access|job)_)?token=[^&#]*&?", re.I
 _URL = re.compile(r"""\b[a-z][a-z0-9+.-]{0,20}://((?!,\w+://)[^\s"'`\\])+""", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r":(TOKEN|PASSWORD|\$\{?\w+\}?)@")  # As in a hint or a script.
 _BARE_PROXY = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")  # A proxy's address may have no scheme.
-# These go into the environment of an engine's client, so none may be one that steers the client.
+# We pass these in the environment of Docker's or Podman's client, so leave out what it reads.
 _NAMES_A_SERVER = re.compile(
     r"(?!DOCKER|CONTAINER|PODMAN|LD_)\w+_(proxy|url|uri|endpoint|index)", re.IGNORECASE
 )

@@ -53,7 +53,7 @@ def summarise(
 
 
 def _without_personal_details(text: str, scope: Scope) -> str:
-    """Return the line that says most, less the user's words, paths and addresses."""
+    """Return the most telling line, without the user's model, flags, paths and addresses."""
     lines = text.strip().splitlines() or [""]
     errors = [line for line in lines if re.search(r"\w(Error|Exception)\b", line)]
     line = (errors or lines)[-1].strip()

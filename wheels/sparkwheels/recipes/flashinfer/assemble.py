@@ -16,7 +16,10 @@ OFFLINE = {"BUILD_NVEP": "0", "FLASHINFER_BUILD_NO_PIP": "1"}
 
 
 def assemble(context: BuildContext, *, set_version: bool) -> dict[str, wheelfile.Content]:
-    """Return the wheel's members. The backend runs only if a patch does more than edit them."""
+    """Return the wheel's members.
+
+    The backend's wheel is kept. It is made again only if a patch does more than edit its files.
+    """
     patched = context.tree.rename(context.root / "patched")
     edits = {
         path: member
@@ -54,7 +57,7 @@ def _packaged(
             if description:
                 (context.tree / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(patched / path, context.tree / path, follow_symlinks=False)
-        # Its caches are accepted only if their version is the one in this file.
+        # FlashInfer accepts a jit-cache or cubins only of the version in BUILD_META.
         if set_version or not (context.tree / BUILD_META).exists():
             files.write_text(context.tree / "version.txt", context.locked.version)
             (context.tree / BUILD_META).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from sparkwheels.recipes.base import Check, Recipe, SourceContext, SourceMetadat
 from sparkwheels.recipes.context import BuildContext, FetchContext
 from sparkwheels.recipes.flashinfer import cubin_manifests, python
 from sparkwheels.recipes.flashinfer.cubin_download import CubinServer
-from sparkwheels.recipes.inheritance import AdjustsInheritance, Settings
+from sparkwheels.recipes.inheritance import AdjustsInheritance, ComponentTable
 from sparkwheels.util import files
 
 NAME = "flashinfer-cubin"
@@ -53,7 +53,7 @@ class Cubin(Recipe, AdjustsInheritance):
     )
 
     @classmethod
-    def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:
+    def passed_on(cls, parent: ComponentTable, child: ComponentTable) -> dict[str, Any]:
         """Do not pass "none" on to a child that declares the component anew, or names a mirror."""
         settings = dict(parent)
         if settings.get("cubins") == "none" and child.keys() & {"recipe", "mirror"}:

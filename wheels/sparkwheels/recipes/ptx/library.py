@@ -16,7 +16,7 @@ WRAPPER_MAGIC = struct.pack("<I", 0x466243B1)
 _ADDRESS = struct.Struct("<Q")
 _RELOCATION = struct.Struct("<Q4xIq")  # Where it applies, its symbol, its addend.
 _SEGMENT = struct.Struct("<IIQQQQQQ")
-_SECTION_PLACE = struct.Struct("<QQQ")  # Address, offset and size: 16 bytes into its header.
+_SECTION_PLACE = struct.Struct("<QQQ")  # Address, offset and size, 16 bytes into its header.
 _PT_LOAD, _READ_ONLY = 1, 4
 
 

@@ -25,9 +25,7 @@ class PtxFatbin(Frozen):
 
     library: str
     span: Span
-    ptx_for: tuple[
-        tuple[Arch, int], ...
-    ]  # Each GPU that gets only PTX, and the entry that it gets.
+    ptx_for: tuple[tuple[Arch, int], ...]  # Each GPU that gets only PTX, and from which entry.
     kept: tuple[int, ...]  # The entries that stay as they are.
     sha256: str  # Of the PTX entries.
     ptx_bytes: int

@@ -1,10 +1,9 @@
 """triton_kernels, which is plain Python in Triton's repository."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from sparkwheels.recipes import pep517
-from sparkwheels.recipes.base import Check, Recipe, SourceContext, SourceMetadata, WheelContents
+from sparkwheels.recipes.base import Recipe, SourceContext, SourceMetadata, WheelContents
 from sparkwheels.recipes.context import BuildContext
 
 FOLDER = "python/triton_kernels"
@@ -12,10 +11,10 @@ SHADOWS = "vLLM imports this in place of its own copy, so it must have the API t
 
 
 class TritonKernels(Recipe):
-    sources: ClassVar[tuple[str, ...]] = ("git", "path")  # The public package is someone else's.
-    compiles: ClassVar[bool] = False
-    packaging_files: ClassVar[tuple[str, ...]] = (f"{FOLDER}/pyproject.toml", f"{FOLDER}/setup.py")
-    checks: ClassVar[tuple[Check, ...]] = (pep517.IMPORTS,)
+    sources = ("git", "path")  # The package of this name on the public index is not Triton's.
+    compiles = False
+    packaging_files = (f"{FOLDER}/pyproject.toml", f"{FOLDER}/setup.py")
+    checks = (pep517.IMPORTS,)
 
     def read_metadata(self, context: SourceContext) -> SourceMetadata:
         return _project().read_metadata(context)

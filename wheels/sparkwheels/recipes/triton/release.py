@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from sparkwheels.recipes.base import Check
-from sparkwheels.recipes.inheritance import CompiledOnRequest, Settings
+from sparkwheels.recipes.inheritance import CompiledOnRequest, ComponentTable
 from sparkwheels.recipes.release import Repack
 
 _SCRIPT = Path(__file__).with_name("check.py")
@@ -18,7 +18,7 @@ class TritonRelease(Repack, CompiledOnRequest):
     changes_often = False
     checks = CHECKS
     repository: ClassVar[str] = "https://github.com/triton-lang/triton.git"
-    takeover: ClassVar[Settings] = {"recipe": "triton"}
+    takeover: ClassVar[ComponentTable] = {"recipe": "triton"}
     layout = {
         "python/triton/": "triton/",
         "third_party/nvidia/backend/": "triton/backends/nvidia/",

@@ -69,9 +69,9 @@ def version_module(version: str) -> dict[str, bytes]:
     return {"vllm/_version.py": "\n".join([*lines, ""]).encode()}
 
 
-def unloadable(context: BuildContext, release: Path) -> tuple[list[str], list[str]]:
+def unloadable(context: BuildContext, wheel: Path) -> tuple[list[str], list[str]]:
     """Return upstream's libraries that no target GPU can load, and a note that names them."""
-    libraries = unloadable_libraries(release, context.archs, context.audit_cache, AUDITED)
+    libraries = unloadable_libraries(wheel, context.archs, context.audit_cache, AUDITED)
     names = ", ".join(Path(library).name.partition(".")[0] for library in sorted(libraries))
     archs = " or ".join(arch.sm for arch in context.archs)
     return libraries, [f"left out {names}, which {archs} cannot load"] if libraries else []

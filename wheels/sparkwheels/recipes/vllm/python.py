@@ -19,10 +19,6 @@ from sparkwheels.util.errors import Failure
 class VllmPython(VllmTree):
     compiles = False
 
-    @property
-    def rewrites_ptx(self) -> bool:
-        return self.ptx != "keep"
-
     def metadata_settings(self) -> dict[str, Any]:
         return self.model_dump(include={"release", "ptx"})
 
@@ -35,14 +31,14 @@ class VllmPython(VllmTree):
         return super().refusal(path)
 
     def read_metadata(self, context: SourceContext) -> SourceMetadata:
-        release = matching.nearest_release(context, self.release, matching.native_differences)
+        release = matching.nearest_upstream(context, self.release, matching.native_differences)
         if release.differences:
             raise _must_compile(context, release)
         return SourceMetadata(
             "vllm",
             context.version,
             runtime_requirements(context.tree),
-            wants=self._release_inputs(context, release),
+            wants=self._upstream_inputs(context, release),
             watches=self._watches(NATIVE_SOURCES),
         )
 
@@ -50,16 +46,16 @@ class VllmPython(VllmTree):
         return repack_workload(self.ptx, PTX_FATBINS)
 
     def parts(self, context: BuildContext) -> Sequence[Part]:
-        wheel = self._release_wheel(context)
+        wheel = self._upstream_wheel(context)
         return ptx_parts(
             context, self.ptx, wheel, filter(BUILT_FILE.match, wheelfile.members(wheel))
         )
 
     def build(self, context: BuildContext) -> WheelContents:
-        wheel = self._release_wheel(context)
+        wheel = self._upstream_wheel(context)
         python = python_files(context.tree)
-        rust, rust_notes = self._rust_from_release(context)
-        binaries, notes = self._built_files_from_release(context, python)
+        rust, rust_notes = self._rust_from_upstream(context)
+        binaries, notes = self._built_files_from_upstream(context, python)
         metadata = _metadata(wheelfile.members(wheel), context.locked.requires)
         return WheelContents(
             {**python, **rust, **binaries, **metadata, **version_module(context.version)},
@@ -70,24 +66,24 @@ class VllmPython(VllmTree):
         )
 
 
-def _metadata(release: Members, requires: Sequence[str]) -> Members:
+def _metadata(upstream: Members, requires: Sequence[str]) -> Members:
     """Return upstream's dist-info, with the tree's requirements in place of its own."""
-    folder = wheelfile.dist_info(release)
-    members = {name: content for name, content in release.items() if name.startswith(f"{folder}/")}
+    folder = wheelfile.dist_info(upstream)
+    members = {name: content for name, content in upstream.items() if name.startswith(f"{folder}/")}
     head, _, description = wheelfile.read_info(members, "METADATA").partition("\n\n")
     lines = [x for x in head.splitlines() if not x.startswith("Requires-Dist:") or "extra ==" in x]
     lines += [f"Requires-Dist: {line}" for line in requires if "extra ==" not in line]
     return members | {f"{folder}/METADATA": "\n".join([*lines, "", description]).encode()}
 
 
-def _must_compile(context: SourceContext, nearest: matching.NearestRelease) -> Failure:
+def _must_compile(context: SourceContext, nearest: matching.UpstreamMatch) -> Failure:
     """Say what keeps this tree from using upstream's binaries, and which profile compiles it."""
     message = (
         f"vLLM {context.version} has to be compiled. It differs from the nearest release, "
         f"{nearest.version}, in {nearest.describe_differences()}"
     )
     insist = f'To use that release\'s binaries anyway, set release = "{nearest.version}".'
-    theirs = matching.nearest_release(context, "", matching.external_differences)
+    theirs = matching.nearest_upstream(context, "", matching.external_differences)
     if not theirs.differences:
         return Failure(message, f"Profiles core and spark compile vLLM's own kernels. {insist}")
     return Failure(

@@ -31,7 +31,7 @@ from sparkwheels.util.errors import Failure
 METADATA_SOURCES = ("pyproject.toml", "setup.py", "requirements/", "README", "LICENSE")
 OWN_EXTENSION = re.compile(r"define_\w*extension_target\(\s*(\w+)")
 STABLE_ABI = re.compile(r"USE_SABI\s+3\.(\d+)")
-RELEASE_CUTLASS = "vllm/third_party/fmha_sm100/cutlass/"
+UPSTREAM_CUTLASS = "vllm/third_party/fmha_sm100/cutlass/"
 CUTLASS_FOLDERS = {
     "DIR": ".",
     "INCLUDE_DIR": "include",
@@ -62,7 +62,7 @@ class Vllm(VllmTree):
 
     @property
     def rewrites_ptx(self) -> bool:
-        return self.ptx != "keep" and self.externals == "release"
+        return super().rewrites_ptx and self.externals == "release"
 
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
@@ -89,7 +89,9 @@ class Vllm(VllmTree):
     def _inputs(self, context: SourceContext) -> dict[str, SourceSpec]:
         """Return the further downloads: the externals' sources, upstream's wheel, or both."""
         if self.externals == "release":
-            release = matching.nearest_release(context, self.release, matching.external_differences)
+            release = matching.nearest_upstream(
+                context, self.release, matching.external_differences
+            )
             if release.differences:
                 raise Failure(
                     f"vLLM {context.version} cannot take its externals from a release. "
@@ -97,14 +99,14 @@ class Vllm(VllmTree):
                     'Set externals = "compile", which needs GitHub, or follow the nightly wheels '
                     f'(docs/guides/upstream.md). To insist, set release = "{release.version}".',
                 )
-            return self._release_inputs(context, release)
+            return self._upstream_inputs(context, release)
         inputs: dict[str, SourceSpec] = {
             name: found.spec for name, found in externals.read(context.tree).items()
         }
         if self.rust == "release":
-            release = matching.nearest_release(context, self.release, matching.rust_differences)
+            release = matching.nearest_upstream(context, self.release, matching.rust_differences)
             if not release.differences:
-                inputs |= self._release_inputs(context, release)
+                inputs |= self._upstream_inputs(context, release)
         return inputs
 
     def workload(self, context: BuildContext) -> Workload:
@@ -120,13 +122,13 @@ class Vllm(VllmTree):
             return ()
         # Nothing is compiled yet, so read from the CMake file which libraries we will build.
         ours = OWN_EXTENSION.findall(files.read_text(context.tree / "CMakeLists.txt"))
-        release = self._release_wheel(context)
+        wheel = self._upstream_wheel(context)
         names = [
             name
-            for name in wheelfile.members(release)
+            for name in wheelfile.members(wheel)
             if BUILT_FILE.match(name) and name.removeprefix("vllm/").partition(".")[0] not in ours
         ]
-        return ptx_parts(context, self.ptx, release, names)
+        return ptx_parts(context, self.ptx, wheel, names)
 
     def build(self, context: BuildContext) -> WheelContents:
         python = python_files(context.tree)
@@ -137,20 +139,17 @@ class Vllm(VllmTree):
             "vllm-metadata", metadata_inputs, lambda: self._metadata(context)
         )
         native = context.archive("vllm", native_inputs, lambda: self._compile(context))
-        taken, notes = self._rust_from_release(context, self.rust == "release")
+        taken, notes = self._rust_from_upstream(context, self.rust == "release")
+        origin = "kernels compiled here, externals too"
         if self.externals == "release":
-            built, more_notes = self._built_files_from_release(context, {*python, *native})
+            origin = "kernels compiled here; externals from upstream's wheel"
+            built, more_notes = self._built_files_from_upstream(context, {*python, *native})
             taken, notes = {**taken, **built}, [*notes, *more_notes]
         members = {**taken, **python, **native, **metadata, **version_module(context.version)}
-        theirs = (
-            "; externals from upstream's wheel"
-            if self.externals == "release"
-            else ", externals too"
-        )
-        return WheelContents(members, f"kernels compiled here{theirs}", notes, [self._tag(context)])
+        return WheelContents(members, origin, notes, [self._tag(context)])
 
     def _tag(self, context: BuildContext) -> str:
-        wheel = self._release_wheel(context).name if matching.release_input(context) else None
+        wheel = self._upstream_wheel(context).name if matching.upstream_input(context) else None
         return f"{python_tag(context.tree, wheel)}-abi3-linux_{context.cpu}"
 
     def _native_inputs(self, context: BuildContext) -> list[object]:
@@ -166,8 +165,8 @@ class Vllm(VllmTree):
 
     def _compiled_with(self, context: BuildContext, name: str) -> bool:
         """Say whether the compilers read this input of the wheel."""
-        is_upstreams_wheel = name == matching.release_input(context)
-        # With externals = "release", CUTLASS's headers come from that wheel. Else only Rust does.
+        is_upstreams_wheel = name == matching.upstream_input(context)
+        # With externals = "release", that wheel has CUTLASS's headers. Else it gives only Rust.
         return is_upstreams_wheel if self.externals == "release" else not is_upstreams_wheel
 
     def _digest(self, context: BuildContext, prefixes: tuple[str, ...]) -> str:
@@ -180,7 +179,7 @@ class Vllm(VllmTree):
             if self.externals == "compile":
                 variables[external.variable] = sandbox.path(context.lay_out(name))
             elif name == "cutlass":
-                variables[external.variable] = sandbox.path(self._release_cutlass(context))
+                variables[external.variable] = sandbox.path(self._upstream_cutlass(context))
         if self.externals == "release":
             for path in (context.tree / externals.FOLDER).glob("*.cmake"):
                 path.write_text("")
@@ -192,16 +191,16 @@ class Vllm(VllmTree):
         context.compile(sandbox, "compiling", *argv, costs=COSTS)
         return wheelfile.tree_members(context.root / "native")
 
-    def _release_cutlass(self, context: BuildContext) -> str:
+    def _upstream_cutlass(self, context: BuildContext) -> str:
         """Unpack the CUTLASS headers that upstream's wheel ships, and return their folder."""
-        members = wheelfile.members(self._release_wheel(context))
+        members = wheelfile.members(self._upstream_wheel(context))
         headers = {
-            name.removeprefix(RELEASE_CUTLASS): content
+            name.removeprefix(UPSTREAM_CUTLASS): content
             for name, content in members.items()
-            if name.startswith(RELEASE_CUTLASS)
+            if name.startswith(UPSTREAM_CUTLASS)
         }
         if not headers:
-            message = f"{self._release_wheel(context).name} has no CUTLASS headers to compile with"
+            message = f"{self._upstream_wheel(context).name} has no CUTLASS headers to compile with"
             raise Failure(message, 'Set externals = "compile", as profile source does.')
         cmake = "".join(
             f"get_filename_component(CUTLASS_{name} {folder} ABSOLUTE CACHE)\n"

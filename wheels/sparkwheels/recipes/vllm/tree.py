@@ -13,7 +13,7 @@ from sparkwheels.core.wheelfile import Members
 from sparkwheels.recipes import pep517
 from sparkwheels.recipes.base import Recipe
 from sparkwheels.recipes.context import BuildContext, SourceContext
-from sparkwheels.recipes.inheritance import AdjustsInheritance, Settings
+from sparkwheels.recipes.inheritance import AdjustsInheritance, ComponentTable
 from sparkwheels.recipes.ptx import PtxSetting, rewrite_ptx, tools_to_lock
 from sparkwheels.recipes.specs import SourceSpec
 from sparkwheels.recipes.vllm import externals, matching
@@ -42,8 +42,12 @@ class VllmTree(AdjustsInheritance, Recipe):
     )
     ptx: PtxSetting = "keep"
 
+    @property
+    def rewrites_ptx(self) -> bool:
+        return self.ptx != "keep"
+
     @classmethod
-    def passed_on(cls, parent: Settings, child: Settings) -> dict[str, Any]:
+    def passed_on(cls, parent: ComponentTable, child: ComponentTable) -> dict[str, Any]:
         """Switch to vllm-release for a `wheel`, and to vLLM's repository for a bare `ref`."""
         if "wheel" in child and "recipe" not in child:
             shared = {key: parent[key] for key in parent if key in VllmRelease.model_fields}
@@ -57,11 +61,11 @@ class VllmTree(AdjustsInheritance, Recipe):
         return f"{path} is Rust, which is not compiled" if path.startswith("rust/") else None
 
     def _watches(self, compared: tuple[str, ...] = ()) -> list[str]:
-        """Return the files whose change makes a local tree be compared with upstream again."""
+        """Return globs of a local tree's files. If one changes, the tree is compared again."""
         return [f"{prefix}*" for prefix in (*compared, *RUST_SOURCES)] if self.path else []
 
-    def _release_inputs(
-        self, context: SourceContext, release: matching.NearestRelease
+    def _upstream_inputs(
+        self, context: SourceContext, release: matching.UpstreamMatch
     ) -> dict[str, SourceSpec]:
         inputs: dict[str, SourceSpec] = {release.input_name: release.spec}
         if self.rewrites_ptx:
@@ -70,26 +74,26 @@ class VllmTree(AdjustsInheritance, Recipe):
             inputs |= tools_to_lock(self.ptx, context.driver, wheel)
         return inputs
 
-    def _release_wheel(self, context: BuildContext) -> Path:
-        name = matching.release_input(context)
+    def _upstream_wheel(self, context: BuildContext) -> Path:
+        name = matching.upstream_input(context)
         assert name is not None
         return context.file(name)
 
-    def _rust_from_release(
+    def _rust_from_upstream(
         self, context: BuildContext, wanted: bool = True
     ) -> tuple[Members, list[str]]:
         """Return upstream's Rust front end if it fits the tree, and a note that says so."""
         fits = wanted and matching.RELEASE in context.inputs
-        members = wheelfile.members(self._release_wheel(context)) if fits else {}
+        members = wheelfile.members(self._upstream_wheel(context)) if fits else {}
         if rust := {name: members[name] for name in members if RUST_FILE.match(name)}:
             return rust, ["the Rust front end is upstream's"]
         return {}, ["has no Rust front end (vllm-rs); the Python one serves"]
 
-    def _built_files_from_release(
+    def _built_files_from_upstream(
         self, context: BuildContext, ours: Collection[str]
     ) -> tuple[Members, list[str]]:
         """Return the libraries and externals that upstream's wheel adds to ours, with notes."""
-        wheel = self._release_wheel(context)
+        wheel = self._upstream_wheel(context)
         members = wheelfile.members(wheel)
         useless, notes = unloadable(context, wheel)
         names = [n for n in members if BUILT_FILE.match(n) and n not in ours and n not in useless]

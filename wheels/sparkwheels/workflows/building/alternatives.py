@@ -12,7 +12,7 @@ from sparkwheels.workflows.project import Project
 
 @contextmanager
 def naming_alternatives(project: Project) -> Iterator[None]:
-    """Add to an `Unreachable` failure whether the base is out of reach too, and what would work."""
+    """Extend an `Unreachable` failure: is the base out of reach too, and which profiles work?"""
     try:
         yield
     except Unreachable as failure:

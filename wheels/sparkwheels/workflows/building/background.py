@@ -12,7 +12,7 @@ from sparkwheels.util.errors import BadInput, Failure
 
 POLL_SECONDS = 0.2
 STOP_SECONDS = 120
-# Runs the build, and then writes its exit status. The trap lets it outlive a stopped build.
+# Runs the build, and then writes its exit status. The trap keeps it alive on SIGTERM to do so.
 _WRAPPER = 'trap : TERM; "$@"; echo $? >"$0"'
 
 

@@ -57,7 +57,7 @@ def is_name(word: str) -> bool:
 
 
 def without_the_list(wanted: Iterable[str]) -> dict[str, Spec] | None:
-    """Return the modules if each is plain from its name. That spares seconds of listing all."""
+    """Generate the modules from their names alone, if possible. Listing all takes seconds."""
     specs = {}
     for name in wanted:
         try:
