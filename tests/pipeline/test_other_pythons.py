@@ -38,7 +38,8 @@ def test_every_python_gets_a_patched_wheel_unless_its_file_is_out_of_reach(works
         assert set(PYTHONS) - set(pythons(narrow.model_dump())) == {lost}
 
         upstream.files |= files
-        release, _ = build()
+        release, said = build()
+        assert f"native for Python {lost}: repacked" in said
     assert pythons(release.model_dump()) == list(PYTHONS)
     assert release.wheels == narrow.wheels
     assert {wheel.patches for wheel in release.other_pythons} == {("new.patch",)}

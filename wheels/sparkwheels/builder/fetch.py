@@ -29,18 +29,17 @@ Fetched = TypeVar("Fetched")
 def find_or_fetch(
     home: Home, targets: Sequence[Target], cpu: str, caches: Caches | None = None
 ) -> dict[str, Result]:
-    """Return the wheels that this host, else the index, else a cache has, by component."""
-    results = {t.component: found for t in targets if (found := store.find(home, t))}
-    lacking = [target for target in targets if target.component not in results]
+    """Return the wheels that this host, else the index, else a cache has, by target name."""
+    results = {t.name: found for t in targets if (found := store.find(home, t))}
+    lacking = [target for target in targets if target.name not in results]
     # Ask first, because connecting may have to start a server.
     on_index = [t for t in lacking if index.find_wheel(home, t.locked.name, t.key, cpu)]
     if on_index:
         with index.connect(home) as client:
             results |= fetch_wheels(home, client, on_index, cpu)
     if caches:
-        in_cache = [t for t in lacking if t.component not in results and caches.holder(t.key)]
-        fetched = in_parallel(partial(_fetch_from_caches, home, caches), in_cache)
-        results |= {result.wheel.component: result for result in fetched if result}
+        in_cache = [t for t in lacking if t.name not in results and caches.holder(t.key)]
+        results |= _fetch_each(partial(_fetch_from_caches, home, caches), in_cache)
     return results
 
 
@@ -94,9 +93,15 @@ def fetch_wheel(home: Home, client: index.Index, target: Target, cpu: str) -> Re
 def fetch_wheels(
     home: Home, client: index.Index, targets: Sequence[Target], cpu: str
 ) -> dict[str, Result]:
-    """Fetch several wheels in parallel, and return those that the index has, by component."""
-    results = in_parallel(lambda target: fetch_wheel(home, client, target, cpu), targets)
-    return {result.wheel.component: result for result in results if result}
+    """Fetch several wheels in parallel, and return those that the index has, by name."""
+    return _fetch_each(lambda target: fetch_wheel(home, client, target, cpu), targets)
+
+
+def _fetch_each(
+    fetch: Callable[[Target], Result | None], targets: Sequence[Target]
+) -> dict[str, Result]:
+    results = zip(targets, in_parallel(fetch, targets), strict=True)
+    return {target.name: result for target, result in results if result}
 
 
 def in_parallel(fetch: Callable[[Item], Fetched], items: Sequence[Item]) -> list[Fetched]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkwheels import sources
@@ -42,6 +42,13 @@ class Target:
     version: str
     # For an emulated builder: the x86_64 builds of its wheels of programs. They are in no key.
     twins: Mapping[PackageFile, PackageFile]
+    other_python: str = ""  # Set if it is for hosts whose Python is not the builder's.
+
+    @property
+    def name(self) -> str:
+        """What tells it from a release's other targets, in results and in messages."""
+        suffix = f" for Python {self.other_python}" if self.other_python else ""
+        return self.component + suffix
 
     def sources(self) -> list[Source]:
         """Return everything that must be in the vault before the build starts."""
@@ -71,16 +78,19 @@ def plan(profile: LoadedProfile, host: BuildHost, lock: Lock) -> dict[str, Targe
     return targets
 
 
-def plan_other_pythons(profile: LoadedProfile, host: BuildHost, lock: Lock) -> list[Target]:
+def plan_other_pythons(profile: LoadedProfile, host: BuildHost, lock: Lock) -> dict[str, Target]:
     """Return a target for each other Python, where upstream has one wheel for each version."""
-    targets = []
+    targets = {}
     for name, recipe in profile.settings.components.items():
         pinned = lock.components[name].source
         if recipe.wheel and not recipe.needs and pinned and isinstance(pinned.pin, PackagePin):
             ours = host.engine.toolchain.python
             files = _wheel_for_each(pinned.pin, host, {ours, *PYTHONS})
-            if files.pop(ours, None):
-                targets += [_target(profile, host, lock, name, {}, file) for file in files.values()]
+            if not files.pop(ours, None):
+                continue
+            for python, file in files.items():
+                target = replace(_target(profile, host, lock, name, {}, file), other_python=python)
+                targets[target.name] = target
     return targets
 
 

@@ -37,10 +37,10 @@ def build_all(
     with ExitStack() as stack:
         # Every run takes its locks in the same order, so two runs cannot deadlock.
         for target in sorted(targets, key=lambda target: target.key):
-            stack.enter_context(host.home.exclusive(target.key, f"building {target.component}"))
+            stack.enter_context(host.home.exclusive(target.key, f"building {target.name}"))
             if found := store.find(host.home, target):
-                results[target.component] = found
-        missing = [target for target in targets if target.component not in results]
+                results[target.name] = found
+        missing = [target for target in targets if target.name not in results]
         jobs = [Job(profile, host, target, budget) for target in missing]
         prepare(host, jobs)
         return results | _build_in_parallel(host, jobs, results, meanwhile)
@@ -50,7 +50,7 @@ def prepare(host: BuildHost, jobs: Sequence[Job]) -> None:
     """Fetch and patch everything. No later step needs the network."""
     require_system_packages(host, [job.target.recipe for job in jobs])
     owners = {
-        source: job.target.component
+        source: job.target.name
         for job in jobs
         for source in (*job.target.sources(), *job.twins.values())
     }
@@ -60,13 +60,13 @@ def prepare(host: BuildHost, jobs: Sequence[Job]) -> None:
     if any(job.target.environment for job in jobs):
         environments.installer(host, jobs[0].log)  # Makes the builder image, and fetches uv.
     for job in jobs:
-        with about(job.target.component):
+        with about(job.target.name):
             job.target.recipe.fetch(job)
 
 
 def _lay_out(job: Job) -> Failure | None:
     """Write a job's patched source tree. Return any failure, so that all are reported together."""
-    name = job.target.component
+    name = job.target.name
     usage.save_costs(job.host.home, usage.Usage.read(job.root))  # Those of a run that was killed.
     for leftover in (job.root, job.log):
         files.remove(leftover)
@@ -95,7 +95,7 @@ def _build_in_parallel(
     with ThreadPoolExecutor(len(jobs) + 1) as pool:
         try:
             for job in jobs:
-                futures[job.target.component] = pool.submit(build_after_dependencies, job)
+                futures[job.target.name] = pool.submit(build_after_dependencies, job)
             work: list[Future[Any]] = [*futures.values(), pool.submit(meanwhile)]
             done, _ = wait(work, return_when=FIRST_EXCEPTION)
             for future in done:
@@ -121,5 +121,5 @@ def build_one(job: Job) -> Result:
     result = store.find(home, target)
     assert result is not None
     action: store.Action = "repacked" if contents.repacked else "built"
-    console.say(f"{target.component}: {action}")
+    console.say(f"{target.name}: {action}")
     return replace(result, action=action, seconds=time.monotonic() - start, usage=used)

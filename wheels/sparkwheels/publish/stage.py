@@ -105,7 +105,7 @@ def _upload(
         theirs = fetch_wheel(host.home, client, target, host.cpu)
         if theirs is None or theirs.wheel.sha256 == ours.wheel.sha256:
             raise
-        console.warn(f"the index has a wheel of {target.component}'s key already; taking that one")
+        console.warn(f"the index has a wheel of {target.name}'s key already; taking that one")
         return theirs
     return ours
 

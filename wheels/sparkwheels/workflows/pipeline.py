@@ -90,7 +90,9 @@ def run(project: Project, request: BuildRequest) -> BuildOutcome:
                 saved = build.lock
             if build.is_finished:
                 break
-    return BuildOutcome(build.results, build.release, build.promoted, build.seconds, build.lock)
+    in_order = project.profile.in_order()  # This leaves out the wheels for other Pythons.
+    results = {name: build.results[name] for name in in_order if name in build.results}
+    return BuildOutcome(results, build.release, build.promoted, build.seconds, build.lock)
 
 
 @dataclass
@@ -104,10 +106,8 @@ class _Build:
     lock: Lock
     had_lock_file: bool
     models: "UnlockedModels | None" = None  # Those whose kernels the lock does not list yet.
-    targets: dict[str, Target] = field(default_factory=dict)  # By component, like `results`.
+    targets: dict[str, Target] = field(default_factory=dict)  # By name, like `results`.
     results: dict[str, Result] = field(default_factory=dict)
-    other_targets: dict[str, Target] = field(default_factory=dict)  # For other Pythons, by key.
-    other_results: dict[str, Result] = field(default_factory=dict)
     client: index.Index | None = None
     release: Release | None = None
     promoted: bool = False
@@ -115,13 +115,18 @@ class _Build:
     seconds: dict[str, float] = field(default_factory=dict)
 
     def missing(self) -> list[Target]:
-        """Return the targets that this run has yet to build."""
-        asked = [*(self.request.only or self.targets), *(self.models.needs if self.models else ())]
-        wanted = {name for last in asked for name in self.project.profile.closure(last)}
+        """Return the targets that this run has yet to build, for the builder's own Python."""
+        profile, for_models = self.project.profile, self.models.needs if self.models else ()
+        asked = [*(self.request.only or profile.components), *for_models]
+        wanted = {name for last in asked for name in profile.closure(last)}
         return [t for name, t in self.targets.items() if name in wanted - self.results.keys()]
 
+    def missing_for_other_pythons(self) -> list[Target]:
+        return [t for t in self.targets.values() if t.other_python and t.name not in self.results]
+
     def makes_a_release(self) -> bool:
-        return len(self.results) + len(self.missing()) == len(self.targets)
+        by_the_end = {*self.results, *(target.name for target in self.missing())}
+        return by_the_end.issuperset(self.project.profile.components)
 
     def smoke_dependencies(self) -> list[PackageFile]:
         pins = self.lock.runtime.packages if self.models or self.makes_a_release() else ()
@@ -149,18 +154,15 @@ def _resolve_lock(build: _Build) -> None:
 def _find_wheels(build: _Build) -> None:
     """Compute every wheel's key, and look for the wheel on this host, the index and the caches."""
     project, lock = build.project, build.lock
-    find = partial(find_or_fetch, project.home, cpu=project.cpu, caches=project.caches)
     with build.timed("build"):
-        build.targets = plan(project.loaded, project.host, lock)
-        # A jit-cache's key is not final until the lock lists every model's kernels.
-        settled = build.models.needs if build.models else build.targets
-        found = {n: r for n, r in build.results.items() if r.wheel.key == build.targets[n].key}
-        unknown = [build.targets[name] for name in settled if name not in found]
-        build.results = found | find(unknown)
-
         others = plan_other_pythons(project.loaded, project.host, lock)
-        build.other_targets = {target.key: target for target in others}
-        build.other_results = {t.key: result for t in others for result in find([t]).values()}
+        build.targets = plan(project.loaded, project.host, lock) | others
+        keys = {name: target.key for name, target in build.targets.items()}
+        found = {name: r for name, r in build.results.items() if r.wheel.key == keys.get(name)}
+        # A jit-cache's key is not final until the lock lists every model's kernels.
+        settled = [*build.models.needs, *others] if build.models else build.targets
+        unknown = [build.targets[name] for name in settled if name not in found]
+        build.results = found | find_or_fetch(project.home, unknown, project.cpu, project.caches)
 
 
 def _stop_if_nothing_to_do(build: _Build) -> None:
@@ -171,10 +173,10 @@ def _stop_if_nothing_to_do(build: _Build) -> None:
     if not build.makes_a_release():
         build.is_finished = True
         return
-    if build.other_targets.keys() - build.other_results.keys() and not project.offline:
+    if build.missing_for_other_pythons() and not project.offline:
         return
     live = index.promoted(project.home, project.name, project.cpu)
-    found = describe(project.loaded, project.host, build.lock, build.results | build.other_results)
+    found = describe(project.loaded, project.host, build.lock, build.results)
     if not live or live.id != found.id:
         return
     if damaged := index.damaged_files(project.home, live):
@@ -188,7 +190,7 @@ def _stop_if_nothing_to_do(build: _Build) -> None:
 
 def _discard_damaged_wheels(build: _Build) -> None:
     """Hash the stored wheels before using them. `_find_wheels` trusts their sizes and times."""
-    targets, results = build.targets | build.other_targets, build.results | build.other_results
+    targets, results = build.targets, build.results
 
     def is_intact(name: str) -> bool:
         is_new = results[name].action != "cached"
@@ -251,7 +253,7 @@ def _download(build: _Build) -> None:
 def _claim_names(build: _Build) -> None:
     """Stop the index from sending installers upstream for the packages that are being built."""
     if build.missing():
-        names = [target.locked.name for target in build.targets.values()]
+        names = [t.locked.name for t in build.targets.values() if not t.other_python]
         index.claim(build.project.home, build.project.name, names)
 
 
@@ -267,15 +269,15 @@ def _pin_base_image(build: _Build) -> None:
 
 def _repack_for_other_pythons(build: _Build) -> None:
     """Repack those of upstream's wheels that hosts with another Python need. None is essential."""
-    if not build.makes_a_release():
+    project, others = build.project, build.missing_for_other_pythons()
+    if not (others and build.makes_a_release()):
         return
-    for key, target in build.other_targets.items():
-        try:
-            if key not in build.other_results:
-                built = build_here(build.project, [target], {}, build.request.budget)
-                build.other_results[key] = built[target.component]
-        except Unreachable as failure:
-            console.warn(f"the release will not install on every Python: {failure.message}")
+    try:
+        project.vault.fetch_all(source for target in others for source in target.sources())
+    except Unreachable as failure:
+        console.warn(f"the release will not install on every Python: {failure.message}")
+    at_hand = [target for target in others if all(map(project.vault.has, target.sources()))]
+    build.results |= build_here(project, at_hand, {}, build.request.budget)
 
 
 def _ask_models(build: _Build) -> None:
@@ -292,7 +294,6 @@ def _ask_models(build: _Build) -> None:
 def _compile(build: _Build) -> None:
     with build.timed("build"):
         _build_wheels(build, build.missing())
-    build.results = {name: build.results[name] for name in build.targets if name in build.results}
     build.is_finished = not build.makes_a_release()
 
 
@@ -302,13 +303,11 @@ def _audit_and_stage(build: _Build) -> None:
     connection = index.connect(project.home, project.vault.upstream)
     pool = build.cleanup.enter_context(ThreadPoolExecutor(1))
     get_client = pool.submit(build.cleanup.enter_context, connection).result
-    targets, results = build.targets | build.other_targets, build.results | build.other_results
     with build.timed("audit and stage"):
-        build.release, staged = stage(
-            project.loaded, project.host, build.lock, get_client, targets, results
+        build.release, build.results = stage(
+            project.loaded, project.host, build.lock, get_client, build.targets, build.results
         )
     build.client = get_client()
-    build.results = {name: staged[name] for name in build.targets}
 
 
 def _keep_definition(build: _Build) -> None:
