@@ -57,7 +57,8 @@ def test_the_default_base_is_bootstrapped_if_it_cannot_be_pulled(
     tag = base_image.obtain(*place, offline=False)
     try:
         assert tag == base_image.bootstrapped_tag(parse_cpu())
-        assert "cannot be pulled" in capfd.readouterr().err
+        said = capfd.readouterr().err
+        assert "cannot be pulled" in said and "bootstrapping" in said
         assert base_image.obtain(*place, offline=False) == tag
         assert capfd.readouterr().err == ""
     finally:

@@ -76,7 +76,7 @@ def obtain(home: Home, program: str, cpu: Cpu, reference: str, *, offline: bool)
                 is_temporary = not isinstance(failure, NoRegistry)
                 if not is_debian(reference) or (is_temporary and not shutil.which("mmdebstrap")):
                     raise
-                console.warn(failure.message)
+                console.warn(f"{failure.message}; bootstrapping Debian 13 instead")
         _load(program, cpu, _root_file_system(home, cpu, offline=offline), bootstrapped_tag(cpu))
         return bootstrapped_tag(cpu)
 
@@ -112,15 +112,17 @@ def _pull_with_retries(program: str, cpu: Cpu, reference: str) -> None:
         except process.CommandFailed as error:
             reason = error.last_line.removeprefix("Error response from daemon: ")
         message = f"base image {reference} cannot be pulled: {reason:.300}"
-        # A name server can fail once too, so even this error gets a second try.
-        if _NO_ROUTE.search(reason) and len(pauses) < len(PULL_PAUSES_SECONDS):
+        # A name server can fail once too, so even this error gets a second try, in silence.
+        has_no_route = _NO_ROUTE.search(reason)
+        if has_no_route and len(pauses) < len(PULL_PAUSES_SECONDS):
             raise NoRegistry(message, "Check this machine's network, or the engine's proxy.")
         if _REFUSED.search(reason) and "rate limit" not in reason:
             raise PullFailed(message, f"Check [base] image, or run `{program} login`.")
         if not pauses:
             hint = f"Run this again later; `{program} login` raises a rate limit."
             raise PullFailed(message, hint)
-        console.warn(f"{message}; trying again in {pauses[0]} s")
+        if not has_no_route:
+            console.warn(f"{message}; trying again in {pauses[0]} s")
         time.sleep(pauses.pop(0))
 
 
