@@ -19,7 +19,7 @@ def _table(outcomes: "list[checks.CheckOutcome]") -> console.Printable:
 
 def _save(file: str, report: str) -> None:
     if file:
-        files.write_text(Path(file).expanduser(), report)
+        files.save(Path(file).expanduser(), report)
         console.say(f"Wrote {file}, which can be pasted into a bug report")
 
 

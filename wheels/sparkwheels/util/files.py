@@ -135,11 +135,15 @@ def write_secret(path: Path, text: str) -> None:
 
 def save(path: Path, content: str | bytes) -> None:
     """Write one of the user's own files all at once, through any link, and keep its mode."""
+    data = content.encode() if isinstance(content, str) else content
+    if path.exists() and not path.is_file():  # Never replace a device, such as /dev/stdout.
+        path.write_bytes(data)
+        return
     target = path.resolve()
     with atomic(target) as partial, partial.open("wb") as file:
         if target.exists():
             shutil.copymode(target, partial)
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(data)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:
