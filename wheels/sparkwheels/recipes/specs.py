@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sparkwheels.sources.upstream import redact_url
+from sparkwheels.util.urls import redact_url
 
 
 @dataclass(frozen=True)

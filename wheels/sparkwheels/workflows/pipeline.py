@@ -212,7 +212,7 @@ def _freeze_sources(build: _Build) -> None:
     for path in paths:
         build.cleanup.enter_context(project.vault.local.snapshot(path))
     if not build.request.locked:
-        build.lock = reread_metadata(project, build.lock, missing, save=False)
+        build.lock = reread_metadata(project, build.lock, missing)
     elif paths:
         build.lock = current_lock(project, locked=True)
     _find_wheels(build)

@@ -68,7 +68,7 @@ class CubinServer:
 
     def _copy(self, path: str, pin: UrlPin, to: Path) -> None:
         if "://" in self.root:
-            self.vault.web.download(pin.url, to, lambda _: None)
+            self.vault.web.download(pin.url, to)
         elif (source := Path(self.root, path).expanduser()).is_file():
             shutil.copyfile(source, to)
         else:

@@ -38,8 +38,9 @@ def forecast(project: Project, budget: Budget, locked: bool = False) -> Forecast
         wheels = _plan_wheels(project, lock)
         unbuilt = [wheel.target.component for wheel in wheels if wheel.action == "build"]
         if unbuilt and not locked:
-            lock, old = reread_metadata(project, lock, unbuilt, save=False), lock
-            wheels = wheels if lock == old else _plan_wheels(project, lock)
+            reread = reread_metadata(project, lock, unbuilt)
+            if reread != lock:
+                lock, wheels = reread, _plan_wheels(project, reread)
     if project.profile.models:
         from sparkwheels.workflows.models.lock_models import stale_models
 
