@@ -24,8 +24,9 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, descriptor: int, until_stdin_closes: bool) -> None:
         self._settings = settings
         self._descriptor = descriptor
-        self._lifeline, self._lifeline_end = os.pipe()
-        self._watched = [self._lifeline, *([sys.stdin.fileno()] if until_stdin_closes else [])]
+        # Only the master keeps this pipe's writing end, so the pipe closes when the master dies.
+        lifeline, self._lifeline_end = os.pipe()
+        self._watched = [lifeline, *([sys.stdin.fileno()] if until_stdin_closes else [])]
         super().__init__()
 
     def load_config(self) -> None:
@@ -51,7 +52,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         return create_app(self._settings)
 
     def _watch(self, master: int) -> None:
-        """Make the worker end, with the master, when the master or its parent is killed."""
+        """In the worker, end both processes as soon as the master dies or stdin closes."""
         os.close(self._lifeline_end)
 
         def exit_when_one_closes() -> None:

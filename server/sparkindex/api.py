@@ -12,7 +12,7 @@ from sparkindex.disk import Incoming
 from sparkindex.distribution import add_distribution
 from sparkindex.errors import Missing, Refused
 from sparkindex.settings import Settings
-from sparkindex.state import FileRecord
+from sparkindex.state import FileRecord, kept_release
 from sparkindex.store import SILENT_WAIT_SECONDS, Store
 
 MAX_JSON_BYTES = 16 << 20
@@ -61,7 +61,7 @@ class Api:
 
     def put_file(self, sha256: str, filename: str) -> object:
         """Store a distribution without twine, which rejects many public wheels' metadata."""
-        names.parse_filename(filename)
+        names.parse_filename(filename)  # Refuses a bad name before the body is read.
         with self._received(filename, sha256) as incoming:
             return add_distribution(self.store, filename, incoming)
 
@@ -86,8 +86,7 @@ class Api:
         if not release:
             return {"damage": damage.in_store(self.store)}
         state = self.store.state(profile)
-        if release not in state["releases"]:
-            raise Missing(f"profile {profile} has no release {release}")
+        kept_release(state, profile, release)  # Refuses an unknown release.
         return {"damage": damage.in_release(self.store, state, profile, release)}
 
     def repair(self) -> object:
@@ -102,7 +101,7 @@ class Api:
         return record
 
     def _locked(self) -> AbstractContextManager[None]:
-        """Take the lock. A client that sends `Prefer: wait=N` is told if that takes a while."""
+        """Take the lock. With `Prefer: wait=N`, a long wait is answered with 423 instead."""
         impatient = request.get_header("Prefer", "").startswith("wait=")
         return self.store.locked(timeout=SILENT_WAIT_SECONDS if impatient else None)
 

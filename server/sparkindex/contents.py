@@ -1,17 +1,19 @@
 """Which stored files a release is made of, even if its manifest is lost."""
 
+from collections.abc import Mapping
+
 from sparkindex import names
-from sparkindex.state import State, all_wheels
+from sparkindex.state import State, pinned_hashes, wheel_hashes
 from sparkindex.store import Store
 
-Hashes = dict[str, str | None]
-"""File names, each with the sha256 that it must have. None if only the file's record has it."""
+Hashes = Mapping[str, str | None]
+"""File names, each with the sha256 that it must have, or None if no manifest gives one."""
 
 
 def wheels_of(store: Store, state: State, profile: str, release: str) -> Hashes:
     """Return the release's own wheels."""
     if manifest := store.readable_manifest(profile, release):
-        return {wheel["filename"]: wheel["sha256"] for wheel in all_wheels(manifest)}
+        return wheel_hashes(manifest)
     return dict.fromkeys(_wheels_pinned_by_metapackage(store, state, release))
 
 
@@ -24,8 +26,8 @@ def metapackages_of(state: State, release: str) -> dict[str, int]:
 
 def files_of(store: Store, state: State, profile: str, release: str) -> Hashes:
     """Return every stored file that the release needs."""
-    manifest = store.readable_manifest(profile, release) or {"dependencies": []}
-    locked = {name: sha for pin in manifest["dependencies"] for name, sha in pin["files"].items()}
+    manifest = store.readable_manifest(profile, release)
+    locked = pinned_hashes(manifest["dependencies"]) if manifest else {}
     return {
         **wheels_of(store, state, profile, release),
         **{name: locked.get(name) for name in state["releases"][release]["mirror"]},

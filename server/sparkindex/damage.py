@@ -1,5 +1,6 @@
 """Find what the store has lost, and repair what can be made again from the store itself."""
 
+import shutil
 from contextlib import suppress
 from typing import Literal, TypedDict
 
@@ -8,8 +9,6 @@ from sparkindex.disk import is_intact
 from sparkindex.errors import Refused
 from sparkindex.state import State, is_manifest, is_state
 from sparkindex.store import Store, read_json
-
-CHUNK_BYTES = 1 << 20
 
 
 class Damage(TypedDict):
@@ -82,8 +81,7 @@ def _restore_records(store: Store, files: Hashes) -> None:
         path = store.blob_path(sha256)
         if is_intact(path, sha256):
             with store.incoming() as incoming, path.open("rb") as file:
-                while chunk := file.read(CHUNK_BYTES):
-                    incoming.write(chunk)
+                shutil.copyfileobj(file, incoming)
                 with suppress(Refused):  # Other bytes have taken the name. It stays reported.
                     add_distribution(store, filename, incoming)
 

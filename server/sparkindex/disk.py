@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# A file's modification time records what its last hashing found. Writing to it erases the record.
+# Once a file is hashed, it gets one of these mtimes, so that any later write is noticed.
 INTACT_MTIME = 1_600_000_000
 DAMAGED_MTIME = 1_500_000_000
 

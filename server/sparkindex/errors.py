@@ -6,19 +6,19 @@ from http import HTTPStatus
 class Refused(Exception):
     """A request that the index will not carry out. The message is shown to the user."""
 
-    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+    status = HTTPStatus.BAD_REQUEST
+
+    def __init__(self, message: str, status: HTTPStatus | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status = status or self.status
 
 
 class Missing(Refused):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, HTTPStatus.NOT_FOUND)
+    status = HTTPStatus.NOT_FOUND
 
 
 class NameConflict(Refused):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, HTTPStatus.CONFLICT)
+    status = HTTPStatus.CONFLICT
 
 
 class NotAllowed(Refused):
@@ -36,12 +36,10 @@ class DamagedManifest(Missing):
 class Overtaken(Refused):
     """A promotion came from a build that began before the live release's did."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, HTTPStatus.PRECONDITION_FAILED)
+    status = HTTPStatus.PRECONDITION_FAILED
 
 
 class Locked(Refused):
     """Another program holds the store's lock. The same request can be sent again."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, HTTPStatus.LOCKED)
+    status = HTTPStatus.LOCKED

@@ -9,7 +9,7 @@ from sparkindex import names
 from sparkindex.contents import wheels_of
 from sparkindex.errors import Missing
 from sparkindex.manifest import locked_dependencies
-from sparkindex.state import FileRecord, State, live
+from sparkindex.state import FileRecord, State, kept_release, live
 from sparkindex.store import Store
 
 
@@ -18,10 +18,8 @@ class IndexListing:
         state = store.state(profile)
         if release is None:
             shown = {entry["release"]: entry["metapackage"] for entry in live(state).values()}
-        elif release in state["releases"]:
-            shown = {release: state["releases"][release]["metapackage"]}
         else:
-            raise Missing(f"profile {profile} has no release {release}")
+            shown = {release: kept_release(state, profile, release)["metapackage"]}
         self.profile = profile
         self.releases = shown  # Each one's metapackage, by its id.
         self.yanked = state["yanked"]
@@ -33,7 +31,7 @@ class IndexListing:
             *state["claimed"],
             *map(names.project_of, state["loose"]),
         }
-        self._add_releases(state, shown, loose=state["loose"] if release is None else [])
+        self._add_releases(state, loose=state["loose"] if release is None else [])
 
     def projects(self) -> list[str]:
         return sorted(self._filenames)
@@ -48,11 +46,11 @@ class IndexListing:
         """Whether this name must never be redirected to the public package."""
         return project in self._reserved or project in self._filenames
 
-    def _add_releases(self, state: State, shown: dict[str, str], loose: list[str]) -> None:
+    def _add_releases(self, state: State, loose: list[str]) -> None:
         owned: set[str] = set()
         mirrored: set[str] = set()
-        upstream: set[str] = set()
-        for release, metapackage in shown.items():
+        upstream: set[str] = set()  # Dependencies that some release takes from upstream.
+        for release, metapackage in self.releases.items():
             kept = state["releases"][release]
             wheels = wheels_of(self._store, state, self.profile, release)
             self._add_files([metapackage, *wheels])

@@ -11,7 +11,7 @@ from sparkindex.distribution import require_identity
 from sparkindex.errors import Refused
 from sparkindex.instructions import exact_requirement
 from sparkindex.pythons import marker_for, require_one_for_each_python
-from sparkindex.state import Manifest, all_wheels
+from sparkindex.state import Manifest, all_wheels, pinned_hashes
 
 FORMAT = 1
 
@@ -31,7 +31,7 @@ def validate(manifest: Manifest, profile: str) -> None:
             for filename, sha256 in pin["files"].items():
                 names.require_valid(filename, names.FILENAME, "file name")
                 names.require_valid(sha256, names.SHA256, "sha256")
-        pins(manifest)
+        pins(manifest)  # This parses every version and marker.
         require_one_for_each_python(manifest)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Refused(f"the manifest is malformed: {error!r:.300}") from error
@@ -52,11 +52,7 @@ def locked_dependencies(manifest: Manifest) -> list[dict[str, Any]]:
 
 def locked_files(manifest: Manifest) -> dict[str, str]:
     """Return the sha256 of each file of those dependencies, by file name."""
-    return {
-        name: sha256
-        for pin in locked_dependencies(manifest)
-        for name, sha256 in pin["files"].items()
-    }
+    return pinned_hashes(locked_dependencies(manifest))
 
 
 def pins(manifest: Manifest) -> list[tuple[str, list[str]]]:
@@ -86,8 +82,8 @@ def requirements_txt(manifest: Manifest, metapackage: str, metapackage_sha256: s
 def constraints_txt(releases: Mapping[str, Manifest | None]) -> str:
     """Return constraints that hold a host to one of these releases, whichever is for its CPU.
 
-    Each release is given under its metapackage's file name. `-U` alone keeps any higher version
-    that a host has, and `==1.0` is satisfied by another profile's `1.0+sm121a.KEY`.
+    `releases` has each manifest by its metapackage's file name. Dependencies are pinned with `===`,
+    because another profile's `1.0+sm121a.KEY` would satisfy `==1.0`, and `-U` would keep it.
     """
     lines = []
     for metapackage, manifest in sorted(releases.items()):

@@ -11,7 +11,7 @@ from sparkindex.errors import Missing, Refused
 from sparkindex.manifest import constraints_txt, requirements_txt
 from sparkindex.pypiserver_backend import Pypiserver
 from sparkindex.settings import API_VERSION, Settings
-from sparkindex.state import FileRecord, live
+from sparkindex.state import live
 from sparkindex.store import Store
 
 
@@ -68,7 +68,7 @@ class Pages:
         return self._pypiserver.read(shown, _depth(release))
 
     def package(self, profile: str, filename: str, release: str | None = None) -> object:
-        """Serve a file that pypiserver's pages link to. It would look for it by name on disk."""
+        """Serve a file that pypiserver's pages link to. Its own route cannot read our store."""
         shown = listing.current(self._store, profile, release)
         for record in shown.files(names.project_of(filename)):
             if record["filename"] == filename:
@@ -78,8 +78,10 @@ class Pages:
 
     def requirements(self, profile: str, release: str) -> object:
         manifest = self._store.manifest(profile, release)
-        stack = self._metapackage(profile, release)
-        text = requirements_txt(manifest, stack["filename"], stack["sha256"])
+        stacks = listing.current(self._store, profile, release).files(names.METAPACKAGE)
+        if not stacks:
+            raise Missing(f"release {release} has lost its metapackage; run index.verify")
+        text = requirements_txt(manifest, stacks[0]["filename"], stacks[0]["sha256"])
         return responses.page(text, responses.TEXT)
 
     def constraints(self, profile: str, release: str | None = None) -> object:
@@ -111,11 +113,6 @@ class Pages:
             pass
         message = f"to upload, use --repository-url {_index_url()}/{profile}/"
         raise Refused(message, HTTPStatus.METHOD_NOT_ALLOWED)
-
-    def _metapackage(self, profile: str, release: str) -> FileRecord:
-        for record in listing.current(self._store, profile, release).files(names.METAPACKAGE):
-            return record
-        raise Missing(f"release {release} has lost its metapackage; run index.verify")
 
     def _check_profile(self, profile: str) -> int:
         """Make a profile's pages, and return how many files its live releases have lost."""

@@ -39,8 +39,8 @@ def prune(store: Store, keep: int, dry_run: bool) -> PruneResult:
         return result
     with store.locked():
         to_drop: list[tuple[str, str]] = []
-        needed: Hashes = {}
-        released: Hashes = {}
+        needed: dict[str, str | None] = {}
+        released: set[str] = set()
         for profile in store.profiles():
             state = store.state(profile)
             if has_sound_state(store, profile):
@@ -54,7 +54,7 @@ def prune(store: Store, keep: int, dry_run: bool) -> PruneResult:
                     needed |= files_of(store, state, profile, release)
                     result.kept_wheels.update(wheels_of(store, state, profile, release))
                 else:
-                    released |= files_of(store, state, profile, release)
+                    released.update(files_of(store, state, profile, release))
                     to_drop.append((profile, release))
         manifests = (store.readable_manifest(profile, release) for profile, release in to_drop)
         result.dropped = [manifest for manifest in manifests if manifest]
@@ -85,8 +85,11 @@ def _manifest_files(store: Store, releases: list[tuple[str, str]]) -> list[Path]
     return [path for path in (*paths, *map(copy_of, paths)) if path.exists()]
 
 
-def _unneeded_files(store: Store, needed: Hashes, released: Hashes) -> list[Path]:
-    """Return the records that nothing needs, followed by the bytes that no other record names."""
+def _unneeded_files(store: Store, needed: Hashes, released: set[str]) -> list[Path]:
+    """Return the records that nothing needs, followed by the bytes that no other record names.
+
+    The files of dropped releases, `released`, get no grace period.
+    """
     needed_paths = set(map(store.record_path, needed))
     released_paths = set(map(store.record_path, released))
     records: list[Path] = []
@@ -111,7 +114,7 @@ def _unneeded_files(store: Store, needed: Hashes, released: Hashes) -> list[Path
 
 
 def _drop_and_delete(store: Store, releases: list[tuple[str, str]], paths: list[Path]) -> None:
-    """Remove what refers to a file before the file itself, unless a full disk forbids that."""
+    """Drop the releases, and then delete the files. On a full disk, delete the large ones first."""
     try:
         _drop_from_state(store, releases)
     except OSError as error:

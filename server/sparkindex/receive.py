@@ -84,8 +84,8 @@ def read_form(content_type: str, chunks: Iterator[bytes], incoming: Incoming) ->
         parser = MultipartParser(
             options[b"boundary"],
             {
-                "on_header_field": reader.on_header,
-                "on_header_value": reader.on_header,
+                "on_header_field": reader.on_text,
+                "on_header_value": reader.on_text,
                 "on_header_end": reader.on_header_end,
                 "on_headers_finished": reader.on_headers_finished,
                 "on_part_data": reader.on_data,
@@ -103,6 +103,8 @@ def read_form(content_type: str, chunks: Iterator[bytes], incoming: Incoming) ->
 
 
 class _FormReader:
+    """The parser's callbacks. They write the file to disk, and collect all else as text."""
+
     def __init__(self, form: Form) -> None:
         self.form = form
         self.complete = False
@@ -111,7 +113,7 @@ class _FormReader:
         self._part: dict[bytes, bytes] = {}
         self._in_file = False
 
-    def on_header(self, data: bytes, start: int, end: int) -> None:
+    def on_text(self, data: bytes, start: int, end: int) -> None:
         self._text_bytes += end - start
         if self._text_bytes > MAX_METADATA_BYTES:
             message = f"the upload's form has more than {MAX_METADATA_BYTES >> 20} MiB of text"
@@ -119,7 +121,7 @@ class _FormReader:
         self._text += data[start:end]
 
     def on_header_end(self) -> None:
-        wanted = b"content-disposition"
+        wanted = b"content-disposition"  # The text is now a header's name, and then its value.
         if self._text.lower().startswith(wanted):
             self._part = parse_options_header(bytes(self._text[len(wanted) :]))[1]
         self._text.clear()
@@ -136,7 +138,7 @@ class _FormReader:
         if self._in_file:
             self.form.incoming.write(memoryview(data)[start:end])
         else:
-            self.on_header(data, start, end)
+            self.on_text(data, start, end)
 
     def on_part_end(self) -> None:
         if not self._in_file:

@@ -7,9 +7,10 @@ from sparkindex.state import (
     Promotion,
     ReleaseState,
     State,
-    all_wheels,
     empty_state,
     now,
+    pinned_hashes,
+    wheel_hashes,
 )
 
 
@@ -17,7 +18,9 @@ def rebuild_state(profile: str, manifests: list[Manifest], records: list[FileRec
     """Return the releases and their promotions. Smoke results, mirrors and yanks are lost."""
     state = empty_state()
     by_name = {record["filename"]: record for record in records}
+    unreleased = set(by_name)
     for manifest in manifests:
+        unreleased -= {*wheel_hashes(manifest), *pinned_hashes(manifest["dependencies"])}
         if manifest["profile"] != profile:
             continue
         staged = names.metapackage_filename(manifest, serial=0)
@@ -33,11 +36,9 @@ def rebuild_state(profile: str, manifests: list[Manifest], records: list[FileRec
         own = (names.project_name(wheel["name"]) for wheel in manifest["wheels"])
         state["claimed"] = sorted({*state["claimed"], *own})
     state["history"].sort(key=lambda promotion: promotion["serial"])
-    # Nothing says which profile an upload was for. It cannot be listed, but it must not be pruned.
+    # An upload's profile is not recorded elsewhere, so it cannot be listed. Keep prune from it.
     state["spared"] = sorted(
-        filename
-        for filename in by_name.keys() - _files_named_by(manifests)
-        if names.project_of(filename) != names.METAPACKAGE
+        filename for filename in unreleased if names.project_of(filename) != names.METAPACKAGE
     )
     return state
 
@@ -59,11 +60,3 @@ def _promotions(manifest: Manifest, records: list[FileRecord]) -> list[Promotion
                 )
             )
     return promotions
-
-
-def _files_named_by(manifests: list[Manifest]) -> set[str]:
-    filenames: set[str] = set()
-    for manifest in manifests:
-        filenames.update(wheel["filename"] for wheel in all_wheels(manifest))
-        filenames.update(name for pin in manifest["dependencies"] for name in pin["files"])
-    return filenames

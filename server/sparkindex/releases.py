@@ -21,12 +21,13 @@ from sparkindex.state import (
     ReleaseState,
     Speed,
     State,
-    all_wheels,
+    kept_release,
     live,
     next_serial,
     now,
     rollback_order,
     standing,
+    wheel_hashes,
 )
 from sparkindex.store import Store
 
@@ -42,7 +43,7 @@ def stage(store: Store, profile: str, manifest: Manifest) -> None:
     validate(manifest, profile)
     release = manifest["id"]
     with store.changing(profile) as state:
-        _require_stored(store, _hashes(manifest))
+        _require_stored(store, wheel_hashes(manifest))
         path = store.manifest_path(profile, release)
         if release in state["releases"]:
             first = store.readable_manifest(profile, release) or manifest
@@ -76,7 +77,7 @@ def smoke(
     if result.get("depth") not in SMOKE_DEPTHS:
         raise Refused(f"a smoke result's depth is one of {', '.join(SMOKE_DEPTHS)}")
     with store.changing(profile) as state:
-        kept = _find_release(state, profile, release)
+        kept = kept_release(state, profile, release)
         depth = SMOKE_DEPTHS.index
         if not kept["smoke"] or depth(result["depth"]) >= depth(kept["smoke"]["depth"]):
             kept["smoke"] = result
@@ -90,7 +91,7 @@ def smoke(
 def speed(store: Store, profile: str, release: str, model: str, measured: Speed) -> None:
     """Record how fast a release served a model, in place of any earlier figures."""
     with store.changing(profile) as state:
-        _find_release(state, profile, release).setdefault("speeds", {})[model] = asdict(measured)
+        kept_release(state, profile, release).setdefault("speeds", {})[model] = asdict(measured)
 
 
 def promote(store: Store, profile: str, release: str, age: float | None = None) -> Promotion:
@@ -99,12 +100,13 @@ def promote(store: Store, profile: str, release: str, age: float | None = None) 
     `age` is the seconds since this release's build began, so hosts need not agree on the time.
     """
     with store.changing(profile) as state:
-        cpu = _find_release(state, profile, release)["cpu"]
+        cpu = kept_release(state, profile, release)["cpu"]
         is_live = standing(state, release) == "promoted"
         clock = time.time()
         started = clock - (age or 0)
+        live_started = state.get("build_started", {}).get(cpu, 0)
         # Ignore a stored time that lies in the future: the clock was set back since.
-        is_older = started < state.get("build_started", {}).get(cpu, 0) <= clock
+        is_older = started < live_started <= clock
         if is_older and not is_live:
             raise Overtaken(
                 f"release {live(state)[cpu]['release']} was promoted from a later build, or by a "
@@ -119,10 +121,8 @@ def rollback(store: Store, profile: str, cpu: str, release: str = "") -> Promoti
     """Promote the release before this CPU's current one, or else the one given."""
     with store.changing(profile) as state:
         target = release or _previous_readable(store, state, profile, cpu)
-        if (
-            not _find_release(state, profile, target)["smoke"]
-            and standing(state, target) == "staged"
-        ):
+        is_proved = bool(kept_release(state, profile, target)["smoke"])
+        if not is_proved and standing(state, target) == "staged":
             raise Refused(f"release {target} has never passed a smoke test")
         promotion = _make_live(store, state, profile, target, "rollback")
         state.setdefault("build_started", {})[promotion["cpu"]] = time.time()
@@ -132,7 +132,7 @@ def rollback(store: Store, profile: str, cpu: str, release: str = "") -> Promoti
 def mirror(store: Store, profile: str, release: str, files: list[str]) -> None:
     """Serve a release's dependencies from these stored files."""
     with store.changing(profile) as state:
-        kept = _find_release(state, profile, release)
+        kept = kept_release(state, profile, release)
         hashes = locked_files(store.manifest(profile, release))
         if unlocked := sorted(set(files) - set(hashes)):
             raise Refused(f"release {release} does not lock {', '.join(unlocked)}")
@@ -154,8 +154,21 @@ def yank(store: Store, profile: str, filename: str, reason: str, undo: bool) -> 
             state["yanked"][filename] = reason
 
 
-def check_loose(store: Store, state: State, profile: str, filename: str) -> None:
-    """Refuse an upload whose name belongs to a release."""
+def add_loose(store: Store, profile: str, filename: str, incoming: Incoming) -> None:
+    """Store a file that belongs to no release, and list it at once."""
+    _check_loose(store, store.state(profile), profile, filename)
+    # Hosts may have locked this file's hash, so keep its name even if the file is lost.
+    if (first := store.record(filename)) and first["sha256"] != incoming.sha256:
+        raise NameConflict(f"{filename} already exists, with other content")
+    record = add_distribution(store, filename, incoming)
+    with store.changing(profile) as state:
+        _check_loose(store, state, profile, filename)  # A release may have come in between.
+        _require_stored(store, {filename: record["sha256"]})
+        state["loose"] = sorted({*state["loose"], record["filename"]})
+
+
+def _check_loose(store: Store, state: State, profile: str, filename: str) -> None:
+    """Refuse an upload that has the name of a release's wheel, or would hide a dependency."""
     project = names.project_of(filename)
     owned = {
         names.project_of(wheel)
@@ -167,23 +180,9 @@ def check_loose(store: Store, state: State, profile: str, filename: str) -> None
             f"{project} belongs to the releases of profile {profile}; build it with wheels.all",
             HTTPStatus.FORBIDDEN,
         )
+    loose = [*state["loose"], filename]
     for promotion in live(state).values():
-        _require_pins_visible(
-            store, state, profile, promotion["release"], [*state["loose"], filename]
-        )
-
-
-def add_loose(store: Store, profile: str, filename: str, incoming: Incoming) -> None:
-    """Store a file that belongs to no release, and list it at once."""
-    check_loose(store, store.state(profile), profile, filename)
-    # Hosts may have locked this file's hash, so keep its name even if the file is lost.
-    if (first := store.record(filename)) and first["sha256"] != incoming.sha256:
-        raise NameConflict(f"{filename} already exists, with other content")
-    record = add_distribution(store, filename, incoming)
-    with store.changing(profile) as state:
-        check_loose(store, state, profile, filename)  # A release may have come in between.
-        _require_stored(store, {filename: record["sha256"]})
-        state["loose"] = sorted({*state["loose"], record["filename"]})
+        _require_pins_visible(store, state, profile, promotion["release"], loose)
 
 
 def _previous_readable(store: Store, state: State, profile: str, cpu: str) -> str:
@@ -199,12 +198,12 @@ def _previous_readable(store: Store, state: State, profile: str, cpu: str) -> st
 def _make_live(
     store: Store, state: State, profile: str, release: str, action: Literal["promote", "rollback"]
 ) -> Promotion:
-    kept = _find_release(state, profile, release)
+    kept = kept_release(state, profile, release)
     damage.repair_release(store, state, profile, release)
     if standing(state, release) == "promoted":
         return live(state)[kept["cpu"]]
     manifest = store.manifest(profile, release)
-    _require_stored(store, _hashes(manifest))
+    _require_stored(store, wheel_hashes(manifest))
     _require_pins_visible(store, state, profile, release, state["loose"])
     serial = next_serial(entry["serial"] for entry in state["history"])
     promotion = Promotion(
@@ -254,17 +253,7 @@ def _claim(state: State, projects: Iterable[str]) -> None:
 
 
 def _content_identity(manifest: Manifest) -> tuple[object, ...]:
-    return manifest["cpu"], set(_hashes(manifest).values()), locked_files(manifest)
-
-
-def _hashes(manifest: Manifest) -> dict[str, str]:
-    return {wheel["filename"]: wheel["sha256"] for wheel in all_wheels(manifest)}
-
-
-def _find_release(state: State, profile: str, release: str) -> ReleaseState:
-    if release not in state["releases"]:
-        raise Missing(f"profile {profile} has no release {release}")
-    return state["releases"][release]
+    return manifest["cpu"], set(wheel_hashes(manifest).values()), locked_files(manifest)
 
 
 def _require_stored(store: Store, hashes: dict[str, str]) -> None:

@@ -27,7 +27,7 @@ _CONTENT_TYPES = {
 
 
 class PageEntry(NamedTuple):
-    """One file on a project's HTML page."""
+    """One file on a project's page."""
 
     filename: str
     url: str
@@ -61,39 +61,37 @@ def project_page(
 ) -> str:
     """Render a project's files. `root` is a relative URL, so that proxies need no setup."""
     entries = [
-        (file, f"{root}-/files/{file['sha256']}/{quote(file['filename'])}") for file in files
-    ]
-    if kind == JSON:
-        return _json(
-            name=project,
-            versions=list(dict.fromkeys(file["version"] for file in files)),
-            files=[_as_json(file, url, yanked.get(file["filename"])) for file, url in entries],
+        PageEntry(
+            file["filename"],
+            f"{root}-/files/{file['sha256']}/{quote(file['filename'])}",
+            file["sha256"],
+            file["requires_python"],
+            file["metadata_sha256"],
+            yanked.get(file["filename"]),
         )
-    return html_project_page(
-        project, [_entry(file, url, yanked.get(file["filename"])) for file, url in entries]
-    )
+        for file in files
+    ]
+    if kind != JSON:
+        return html_project_page(project, entries)
+    versions = list(dict.fromkeys(file["version"] for file in files))
+    return _json(name=project, versions=versions, files=list(map(_as_json, entries, files)))
 
 
 def html_project_page(project: str, entries: list[PageEntry]) -> str:
     return _html(f"Links for {project}", list(map(_as_html, entries)))
 
 
-def _entry(file: FileRecord, url: str, yanked: str | None) -> PageEntry:
-    python, metadata = file["requires_python"], file["metadata_sha256"]
-    return PageEntry(file["filename"], url, file["sha256"], python, metadata, yanked)
-
-
-def _as_json(file: FileRecord, url: str, yanked: str | None) -> dict[str, object]:
+def _as_json(entry: PageEntry, file: FileRecord) -> dict[str, object]:
     return {
-        "filename": file["filename"],
-        "url": url,
-        "hashes": {"sha256": file["sha256"]},
+        "filename": entry.filename,
+        "url": entry.url,
+        "hashes": {"sha256": entry.sha256},
         "size": file["size"],
         "upload-time": file["uploaded"],
-        "requires-python": file["requires_python"],
-        # Not also under PEP 658's own key, on which pip 22.3 to 23.1 crash.
-        "core-metadata": {"sha256": file["metadata_sha256"]} if file["metadata_sha256"] else False,
-        "yanked": False if yanked is None else yanked or True,
+        "requires-python": entry.requires_python,
+        # Leave out PEP 658's older key for this, on which pip 22.3 to 23.1 crash.
+        "core-metadata": {"sha256": entry.metadata_sha256} if entry.metadata_sha256 else False,
+        "yanked": False if entry.yanked is None else entry.yanked or True,
     }
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
 from sparkindex import names
+from sparkindex.errors import Missing
 
 GPU_DEPTHS = ("kernels", "serve")
 SMOKE_DEPTHS = ("install", "load", *GPU_DEPTHS)
@@ -38,8 +39,8 @@ class Speed:
     prefill: float
     decode: float
     conditions: str  # A hash of the flags, nodes, GPUs and drivers. Compare only like with like.
-    first_token: float = 0  # Seconds. It is 0 if it was not measured, like `concurrent`.
-    concurrent: float = 0  # Of several clients together.
+    first_token: float = 0  # Seconds, or 0 if it was not measured.
+    concurrent: float = 0  # The total for several clients, or 0 if it was not measured.
 
 
 class GpuRun(TypedDict):
@@ -56,7 +57,7 @@ class ReleaseState(TypedDict):
     metapackage: str  # The file at the release's own URL.
     smoke: dict[str, Any] | None
     mirror: list[str]  # The stored files of its locked dependencies.
-    mirrored: bool  # Whether those are all that it needs.
+    mirrored: bool  # Whether `mirror` has every dependency.
     speeds: NotRequired[dict[str, dict[str, Any]]]  # The fields of a `Speed`, by model.
     gpus: NotRequired[list[GpuRun]]
 
@@ -73,13 +74,13 @@ class Promotion(TypedDict):
 class State(TypedDict):
     """All that changes in a profile. It is one file, so that each change is one rename."""
 
-    claimed: list[str]
-    loose: list[str]
-    yanked: dict[str, str]
+    claimed: list[str]  # Projects that are never redirected upstream.
+    loose: list[str]  # Files that were uploaded on their own, and belong to no release.
+    yanked: dict[str, str]  # The reason, by file name.
     releases: dict[str, ReleaseState]  # In the order in which they were last staged or promoted.
     history: list[Promotion]
     build_started: NotRequired[dict[str, float]]  # For each CPU, when the live one's build began.
-    spared: NotRequired[list[str]]  # Files that may have been in `loose` before that was lost.
+    spared: NotRequired[list[str]]  # Files that prune keeps, as a lost `loose` may have had them.
 
 
 def empty_state() -> State:
@@ -93,10 +94,32 @@ def now() -> str:
 def next_serial(earlier: Iterable[int]) -> int:
     """Return the version of the next metapackage, which must be higher than all before it.
 
-    The clock covers a restored backup, and the earlier versions cover a wrong clock.
+    It is the time, so that it still rises after a backup is restored. If the clock is behind, it
+    is one more than the highest so far.
     """
     clock = int(f"{datetime.now(UTC):%Y%m%d%H%M%S}")
     return max([clock, *(serial + 1 for serial in earlier)])
+
+
+def all_wheels(manifest: Manifest) -> list[dict[str, Any]]:
+    """Return a release's own wheels, with those that it has for other Pythons."""
+    return [*manifest["wheels"], *manifest.get("other_pythons", [])]
+
+
+def wheel_hashes(manifest: Manifest) -> dict[str, str]:
+    """Return the sha256 of each of those wheels, by file name."""
+    return {wheel["filename"]: wheel["sha256"] for wheel in all_wheels(manifest)}
+
+
+def pinned_hashes(pins: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """Return the sha256 of each file of these dependencies, by file name."""
+    return {filename: sha256 for pin in pins for filename, sha256 in pin["files"].items()}
+
+
+def kept_release(state: State, profile: str, release: str) -> ReleaseState:
+    if release not in state["releases"]:
+        raise Missing(f"profile {profile} has no release {release}")
+    return state["releases"][release]
 
 
 def live(state: State) -> dict[str, Promotion]:
@@ -110,6 +133,7 @@ def newest_first(state: State) -> list[str]:
 
 
 def standing(state: State, release: str) -> str:
+    """Return "promoted" if the release is live, "kept" if it once was, and otherwise "staged"."""
     if any(entry["release"] == release for entry in live(state).values()):
         return "promoted"
     return "kept" if any(entry["release"] == release for entry in state["history"]) else "staged"
@@ -146,11 +170,6 @@ def is_artifact(document: Any) -> bool:
 
 def is_record(document: Any) -> bool:
     return is_artifact(document) and FileRecord.__required_keys__ <= document.keys()
-
-
-def all_wheels(manifest: Manifest) -> list[dict[str, Any]]:
-    """Return a release's own wheels, with those that it has for other Pythons."""
-    return [*manifest["wheels"], *manifest.get("other_pythons", [])]
 
 
 def is_manifest(document: Any) -> bool:

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from pypiserver.bottle_wrapper import SimpleTemplate
+from rich import filesize
 
 from sparkindex import damage, instructions
 from sparkindex.pythons import pythons
@@ -73,17 +75,14 @@ class StoreSite(Site):
 
 def render(site: Site, profile: str | None) -> str:
     """Render one profile with all its releases, or else every profile with its promoted ones."""
-    sections = [
-        _section(site, name, promoted_only=profile is None)
-        for name in ([profile] if profile else site.profiles())
-    ]
-    return _render(
-        "status_page.html",
-        profiles=[section for section in sections if profile or not section["empty"]],
-        site=site,
-        title=profile,
-        root="../" if profile else "./",
-    )
+    if profile:
+        root = "../"
+        sections = [_section(site, root, profile, promoted_only=False)]
+    else:
+        root = "./"
+        sections = [_section(site, root, name, promoted_only=True) for name in site.profiles()]
+        sections = [section for section in sections if not section["empty"]]
+    return _render("status_page.html", profiles=sections, site=site, title=profile, root=root)
 
 
 def driver_sentence(manifest: Manifest) -> str:
@@ -98,11 +97,10 @@ def driver_sentence(manifest: Manifest) -> str:
     )
 
 
-def _section(site: Site, profile: str, promoted_only: bool) -> dict[str, Any]:
+def _section(site: Site, root: str, profile: str, promoted_only: bool) -> dict[str, Any]:
     state = site.state(profile)
     promoted = [name for name in newest_first(state) if standing(state, name) == "promoted"]
     others = [name for name in newest_first(state) if name not in promoted]
-    root = "./" if promoted_only else "../"
     return {
         "name": profile,
         "empty": not state["releases"] and not state["loose"],
@@ -125,7 +123,8 @@ def _release(site: Site, state: State, root: str, profile: str, release: str) ->
         follow = instructions.simple_url(site.url, profile)
         stay = instructions.simple_url(site.url, profile, release)
         exact = instructions.exact_requirement(kept["metapackage"])
-        try:
+        # The index validates only the fields that installing relies on, so others may be wrong.
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
             details = _render(
                 "status_release.html",
                 manifest=manifest,
@@ -141,9 +140,6 @@ def _release(site: Site, state: State, root: str, profile: str, release: str) ->
                 uv=instructions.uv_recipe(manifest, follow) if is_live else [],
                 exact=instructions.pip_recipe(manifest, stay, exact),
             )
-        except (AttributeError, LookupError, TypeError, ValueError):
-            # The index validates only the fields that installing relies on.
-            details = None
     return {
         **kept,
         "id": release,
@@ -153,15 +149,8 @@ def _release(site: Site, state: State, root: str, profile: str, release: str) ->
     }
 
 
-def _size(count: float) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count / 1000:.1f} kB"
-
-
 def _render(template: str, **values: object) -> str:
-    return str(_template(template).render(size=_size, **values))
+    return str(_template(template).render(size=filesize.decimal, **values))
 
 
 @cache
