@@ -41,7 +41,7 @@ class Api:
 
     def change(self, profile: str, change: str) -> object:
         try:
-            arguments = json.loads(b"".join(self._body(MAX_JSON_BYTES)))
+            arguments = json.loads(b"".join(receive.body(self._settings, MAX_JSON_BYTES)))
         except (ValueError, RecursionError) as error:
             raise Refused(f"the body is not JSON: {error}") from error
         if not isinstance(arguments, dict):
@@ -108,10 +108,7 @@ class Api:
     @contextmanager
     def _received(self, name: str, sha256: str) -> Iterator[Incoming]:
         with self.store.incoming() as incoming:
-            for chunk in self._body(self._settings.max_bytes):
+            for chunk in receive.body(self._settings):
                 incoming.write(chunk)
             receive.require_digest(name, sha256, incoming.sha256)
             yield incoming
-
-    def _body(self, limit: int) -> Iterator[bytes]:
-        return receive.body(request.environ, limit, self._settings.store)

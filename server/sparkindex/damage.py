@@ -64,9 +64,9 @@ def repair_release(store: Store, state: State, profile: str, release: str) -> No
 
     if manifest := store.readable_manifest(profile, release):
         store.write_with_copy(store.manifest_path(profile, release), manifest)
-        for filename, serial in metapackages_of(state, release).items():
-            if not _is_stored(store, filename, None):
-                metapackage.publish(store, manifest, serial)
+        serials = metapackages_of(state, release)
+        for filename in _lost(store, dict.fromkeys(serials)):
+            metapackage.publish(store, manifest, serials[filename])
     _restore_records(store, files_of(store, state, profile, release))
 
 
@@ -74,12 +74,8 @@ def _restore_records(store: Store, files: Hashes) -> None:
     """Store again each file whose bytes are intact, but whose record or metadata is not."""
     from sparkindex.distribution import add_distribution
 
-    for filename, expected in files.items():
-        sha256 = expected or _recorded_sha256(store, filename)
-        if not sha256 or _is_stored(store, filename, sha256):
-            continue
-        path = store.blob_path(sha256)
-        if is_intact(path, sha256):
+    for filename, sha256 in _lost(store, files).items():
+        if sha256 and is_intact(path := store.blob_path(sha256), sha256):
             with store.incoming() as incoming, path.open("rb") as file:
                 shutil.copyfileobj(file, incoming)
                 with suppress(Refused):  # Other bytes have taken the name. It stays reported.
@@ -88,23 +84,18 @@ def _restore_records(store: Store, files: Hashes) -> None:
 
 def _in_files(store: Store, files: Hashes, profile: str, release: str | None) -> list[Damage]:
     return [
-        Damage(
-            kind="file",
-            name=filename,
-            sha256=sha256 or _recorded_sha256(store, filename),
-            profile=profile,
-            release=release,
-        )
-        for filename, sha256 in files.items()
-        if not _is_stored(store, filename, sha256)
+        Damage(kind="file", name=filename, sha256=sha256, profile=profile, release=release)
+        for filename, sha256 in _lost(store, files).items()
     ]
 
 
-def _is_stored(store: Store, filename: str, sha256: str | None) -> bool:
-    record = store.record(filename)
-    return record is not None and sha256 in (None, record["sha256"]) and store.holds(record)
-
-
-def _recorded_sha256(store: Store, filename: str) -> str | None:
-    record = store.record(filename)
-    return record["sha256"] if record else None
+def _lost(store: Store, files: Hashes) -> Hashes:
+    """Return the files that are not stored intact, with the sha256 of a good copy if known."""
+    lost: dict[str, str | None] = {}
+    for filename, expected in files.items():
+        record = store.record(filename)
+        if record is None or expected not in (None, record["sha256"]):
+            lost[filename] = expected
+        elif not store.holds(record):
+            lost[filename] = record["sha256"]
+    return lost

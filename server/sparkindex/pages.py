@@ -102,14 +102,12 @@ class Pages:
         return responses.page(text, responses.TEXT)
 
     def upload(self, profile: str | None = None) -> object:
-        chunks = receive.body(request.environ, self._settings.max_bytes, self._settings.store)
         with self._store.incoming() as incoming:
-            form = receive.read_form(request.environ.get("CONTENT_TYPE", ""), chunks, incoming)
-            return self._pypiserver.upload(profile, form)
+            return self._pypiserver.upload(profile, receive.read_form(self._settings, incoming))
 
     def misdirected_upload(self, profile: str, release: str | None = None) -> object:
         # twine sends the whole file before it reads the answer, and would see only a broken pipe.
-        for _ in receive.body(request.environ, self._settings.max_bytes, self._settings.store):
+        for _ in receive.body(self._settings):
             pass
         message = f"to upload, use --repository-url {_index_url()}/{profile}/"
         raise Refused(message, HTTPStatus.METHOD_NOT_ALLOWED)

@@ -8,6 +8,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
+from pypiserver.bottle_wrapper import request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -15,6 +16,7 @@ from sparkindex.disk import Incoming
 from sparkindex.distribution import MAX_METADATA_BYTES, require_identity
 from sparkindex.errors import Refused
 from sparkindex.names import parse_filename
+from sparkindex.settings import Settings
 
 CHUNK_BYTES = 1 << 20
 SPARE_DISK_BYTES = 16 << 20  # Left free, so that a full store can still roll back and prune.
@@ -24,15 +26,16 @@ _OTHER_DIGESTS: dict[str, Callable[[], Any]] = {
 }
 
 
-def body(environ: dict[str, Any], limit: int, disk: str) -> Iterator[bytes]:
+def body(settings: Settings, limit: int | None = None) -> Iterator[bytes]:
     """Yield the request's body in chunks. One that cannot fit is refused before it is read."""
+    environ, limit = request.environ, limit or settings.max_bytes
     if not environ.get("CONTENT_LENGTH", "").isdecimal():
         raise Refused("the request needs a Content-Length", HTTPStatus.LENGTH_REQUIRED)
     length = int(environ["CONTENT_LENGTH"])
     if length > limit:
         message = f"{length} bytes is more than this index's limit of {limit}"
         raise Refused(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-    if length > CHUNK_BYTES and length + SPARE_DISK_BYTES > shutil.disk_usage(disk).free:
+    if length > CHUNK_BYTES and length + SPARE_DISK_BYTES > shutil.disk_usage(settings.store).free:
         message = f"the index's disk has no room for {length} bytes; run wheels.prune there"
         raise Refused(message, HTTPStatus.INSUFFICIENT_STORAGE)
     while length:
@@ -75,8 +78,9 @@ def require_digest(filename: str, expected: str, found: str) -> None:
         raise Refused(f"{filename} arrived with digest {found}, not {expected:.128}")
 
 
-def read_form(content_type: str, chunks: Iterator[bytes], incoming: Incoming) -> Form:
-    kind, options = parse_options_header(content_type)
+def read_form(settings: Settings, incoming: Incoming) -> Form:
+    """Parse the request's form, and write its file to `incoming`."""
+    kind, options = parse_options_header(request.environ.get("CONTENT_TYPE", ""))
     if kind != b"multipart/form-data" or not options.get(b"boundary"):
         raise Refused("an upload is multipart/form-data, as twine sends it")
     reader = _FormReader(Form(incoming))
@@ -93,7 +97,7 @@ def read_form(content_type: str, chunks: Iterator[bytes], incoming: Incoming) ->
                 "on_end": reader.on_end,
             },
         )
-        for chunk in chunks:
+        for chunk in body(settings):
             parser.write(chunk)
     except FormParserError as error:
         raise Refused(f"the upload's form is malformed: {error}") from error
