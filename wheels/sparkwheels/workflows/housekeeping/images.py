@@ -17,7 +17,7 @@ Layers = list[str]
 def waiting_tags(home: Home) -> set[str]:
     """Return the tags that an earlier prune could not remove.
 
-    The engine cannot tell us: it also holds the images of other homes, and those shipped here.
+    They are recorded, because the engine also holds other homes' images and shipped ones.
     """
     with suppress(FileNotFoundError, ValueError):
         record = json.loads((home.root / "run/images-to-prune.json").read_bytes())
@@ -45,10 +45,12 @@ def prune_images(
     kept = [s for tag, s in stacks.items() if tag not in going and not tag.startswith(REPOSITORY)]
 
     def is_needed_no_more(layers: Layers) -> bool:
-        is_mod_layer = any(_is_under(release, [layers]) for release in gone)
-        return (_is_under(layers, gone) or is_mod_layer) and not _is_under(layers, kept + used)
+        is_base = _is_under(layers, gone)
+        is_on_top = any(_is_under(release, [layers]) for release in gone)  # A recipe's mods are.
+        return (is_base or is_on_top) and not _is_under(layers, kept + used)
 
     removed = []
+    # Remove the tallest first, because an image cannot go while another is built on it.
     for tag, layers in sorted(stacks.items(), key=lambda item: -len(item[1])):
         if tag in going or (tag.startswith(REPOSITORY) and is_needed_no_more(layers)):
             try:
@@ -61,6 +63,7 @@ def prune_images(
 
 
 def _is_under(layers: Layers, others: Iterable[Layers]) -> bool:
+    """Whether any of `others` is this image, or was built on it."""
     return any(other[: len(layers)] == layers for other in others)
 
 

@@ -16,7 +16,6 @@ from sparkwheels.engines.layers import REPOSITORY
 from sparkwheels.image import naming
 from sparkwheels.util import console, files
 from sparkwheels.workflows.housekeeping import images
-from sparkwheels.workflows.housekeeping.leftovers import find_leftovers
 
 DAY_SECONDS = 86400
 CACHES = (
@@ -30,6 +29,12 @@ CACHES = (
     "model-files/*",
 )
 WHOLE_CACHES = ("ccache", "uv", "environments/*/uv-cache")  # These do not record their last use.
+# The folders in which temporary names are made. Finished wheels and parts hold none.
+SCRATCH_PLACES = (
+    *("work", "wheels", "locks", "vault/*/partial", "vault/*/commits/*"),
+    *("cache", "cache/*", "cache/environments/*"),
+)
+KEPT_FOR_DEBUGGING = ("[0-9a-f]*", "smoke-*")  # In work/, by failed builds and smoke tests.
 
 
 @dataclass(frozen=True)
@@ -44,28 +49,41 @@ def prune(home: Home, keep: int, days: int, dry_run: bool) -> Pruning:
     """Keep the newest `keep` releases of each profile, and whatever was used in the last `days`."""
     with home.in_use(alone=True):
         pruned = index.prune(home, keep, dry_run)
-        dropped_keys = {w.key for r in pruned.dropped for w in (*r.wheels, *r.other_pythons)}
-        cutoff = time.time() - days * DAY_SECONDS
-        wheels = (p for p in home.wheels.glob("[!.]*") if p.name not in pruned.needed_keys)
-        caches = [path for glob in CACHES for path in home.cache.glob(glob)]
-        doomed = [
-            *(
-                path
-                for path in wheels
-                if path.name in dropped_keys or path.stat().st_mtime < cutoff
-            ),
-            *(path for path in (*caches, *home.logs.glob("*")) if path.stat().st_mtime < cutoff),
-            *(path for glob in WHOLE_CACHES for path in home.cache.glob(glob) if days == 0),
-            *find_leftovers(home),
-        ]
-        doomed = list(dict.fromkeys(doomed))
+        doomed = list(dict.fromkeys([*_unused(home, pruned, days), *_leftovers(home)]))
         sizes = pruned.sizes | dict(zip(doomed, _sizes(doomed), strict=True))
         tags, volumes = _prune_engines(home, pruned.dropped, dry_run)
-        for path in () if dry_run else doomed:
-            if path.parent == home.work:  # A killed build has not recorded what it measured.
-                usage.save_costs(home, usage.Usage.read(path))
-            files.remove(path)
+        if not dry_run:
+            for path in doomed:
+                if path.parent == home.work:  # A killed build has not recorded what it measured.
+                    usage.save_costs(home, usage.Usage.read(path))
+                files.remove(path)
     return Pruning([f"{r.profile} {r.id}" for r in pruned.dropped], sizes, tags, volumes)
+
+
+def _unused(home: Home, pruned: index.Pruned, days: int) -> Iterator[Path]:
+    """Yield the wheels of dropped releases, and whatever was last used more than `days` ago."""
+    cutoff = time.time() - days * DAY_SECONDS
+    dropped_keys = {wheel.key for release in pruned.dropped for wheel in release.all_wheels}
+    for path in home.wheels.glob("[!.]*"):
+        is_unused = path.name in dropped_keys or path.stat().st_mtime < cutoff
+        if is_unused and path.name not in pruned.needed_keys:
+            yield path
+    for path in [*_matching(home.cache, CACHES), *home.logs.glob("*")]:
+        if path.stat().st_mtime < cutoff:
+            yield path
+    if days == 0:
+        yield from _matching(home.cache, WHOLE_CACHES)
+
+
+def _leftovers(home: Home) -> Iterator[Path]:
+    """Yield what failed and killed runs left behind. The home must be `in_use(alone=True)`."""
+    yield from _matching(home.work, KEPT_FOR_DEBUGGING)
+    for folder in filter(Path.is_dir, _matching(home.root, SCRATCH_PLACES)):
+        yield from files.abandoned(folder)
+
+
+def _matching(root: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in root.glob(pattern)]
 
 
 def _sizes(paths: list[Path]) -> Iterator[int]:
