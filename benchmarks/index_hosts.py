@@ -15,6 +15,7 @@ from sparkwheels import index
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.index.options import Options
+from sparkwheels.util import files
 
 
 def hosts(work: Path) -> Rows:
@@ -26,7 +27,7 @@ def hosts(work: Path) -> Rows:
         for step, version in enumerate(["1+sm121a.bbb", "1+sm121a.aaa", "1+sm121a.bbb"]):
             if step < 2:
                 release = publish(client, [make_wheel(work, "a", version, [])], [dependency])
-                client.mirror(release, [dependency])
+                client.mirror(release, {dependency: files.sha256(dependency)})
             else:
                 client.rollback("bench", parse_cpu())
             for line in (pip, ["uv", *pip[:7], pip[-1]]):

@@ -30,7 +30,7 @@ class Published:
             publish(self.index, "demo", [wheel], [self.dependency]) for wheel in self.wheels
         ]
         self.live = self.releases[-1]
-        self.index.mirror(self.live, [self.dependency])
+        self.index.mirror(self.live, {self.dependency: sha256(self.dependency)})
         self.upload = make_wheel(folder, "plugin", "1")
         assert post(server, "demo", self.upload).ok
 

@@ -54,7 +54,7 @@ def test_the_printed_line_brings_a_host_from_another_profile(index, name, host, 
     """The other profile's release is later, and has its own build of what this one locks."""
     public = make_wheel(tmp_path, f"{name}lib", "1")
     first = publish(index, name, [make_wheel(tmp_path, name, "1+k.a")], [public])
-    index.mirror(first, [public])
+    index.mirror(first, {public: sha256(public)})
     later = [make_wheel(tmp_path, name, "1+k.b"), make_wheel(tmp_path, f"{name}lib", "1+k.c")]
     publish(index, f"{name}z", later)
 

@@ -22,6 +22,7 @@ from sparkindex.store import Store
 from sparkwheels.core.home import Home
 from sparkwheels.index import Superseded, daemon, find_release, promoted, prune, smoke_depth
 from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.files import sha256
 from support import sparkwheels
 
 OTHER_CPU = "aarch64" if CPU == "x86_64" else "x86_64"
@@ -158,7 +159,7 @@ def test_prune_spares_what_kept_releases_need_and_a_copy_serves_it(home, tmp_pat
             publish(index, "demo", [shared, wheel], [dependency], promote=number < 3)
             for number, wheel in enumerate(own)
         ]
-        index.mirror(releases[2], [dependency])
+        index.mirror(releases[2], {dependency: sha256(dependency)})
         loose = make_wheel(tmp_path, "loose", "1")
         assert post(server, "demo", loose).ok
         for path in (fresh, stale):
@@ -172,7 +173,7 @@ def test_prune_spares_what_kept_releases_need_and_a_copy_serves_it(home, tmp_pat
         assert before - stored() == set(dry.sizes)
         assert dry.dropped == (releases[0], releases[3])
         assert dry.needed_keys == {"s", "k1", "k2", "k4"}
-        assert [record["filename"] for record in index._records("unstaged")] == [fresh.name]
+        assert [record["filename"] for record in index.records("unstaged")] == [fresh.name]
         assert get(index, f"demo/releases/{releases[0].id}/simple/").status_code == 404
 
     shutil.copytree(home.index, (restored := Home(tmp_path / "restored")).index)

@@ -3,16 +3,16 @@
 import pytest
 
 from index.index_support import get, make_release, make_wheel, publish, put
-from sparkwheels.index import Speed
+from sparkwheels.index import Speed, record_speed
 from sparkwheels.util.errors import Failure
 
 
-def test_speeds_are_kept_and_shown(index, name, tmp_path):
+def test_speeds_are_kept_and_shown(remote, home, index, name, tmp_path):
     release = make_release(name, [wheel := make_wheel(tmp_path, name, "1+k")])
     put(index, wheel)
     index.stage(release)
-    index.record_speed(release, "<otter>", Speed(1.0, 1.0, "earlier"))
-    index.record_speed(release, "<otter>", Speed(2400.0, 31.25, "here"))
+    record_speed(home, release, "<otter>", Speed(1.0, 1.0, "earlier"))
+    record_speed(home, release, "<otter>", Speed(2400.0, 31.25, "here"))
     assert index.state(name)["releases"][release.id]["speeds"] == {
         "<otter>": {
             "prefill": 2400.0,
@@ -26,7 +26,7 @@ def test_speeds_are_kept_and_shown(index, name, tmp_path):
     assert "&lt;otter&gt;</code> at 31.2 tokens a second, and read its prompt at 2,400" in page
 
     with pytest.raises(Failure, match=r"measured\.decode"):
-        index.record_speed(release, "otter", Speed(1.0, "fast", "here"))
+        record_speed(home, release, "otter", Speed(1.0, "fast", "here"))
 
 
 def test_the_page_names_the_gpus_that_a_release_passed_on(index, name, tmp_path):

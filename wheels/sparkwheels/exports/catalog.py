@@ -53,7 +53,7 @@ class LargeFile(Frozen):
     sha256: Sha256
     size: int = Field(ge=0)
     folder_url: FolderUrl = ""  # Where it is served, if not from the export's own files/.
-    executable: bool = False  # A part's mode goes into its wheel.
+    executable: bool = False  # Kept, because a wheel records the mode of each part.
 
 
 class CachedWheel(Frozen):
@@ -90,7 +90,7 @@ class ExportedProfile(Frozen):
 
 class Catalog(Frozen):
     format: Literal[1] = 1
-    id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # Tells copies of one export.
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # The same in every copy of one export.
     # Rises with every change. It is the time in milliseconds, unless the clock was set back.
     serial: int = Field(0, ge=0, lt=10**14)
     files_url: FolderUrl = ""  # For the next files that are added.

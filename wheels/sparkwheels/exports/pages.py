@@ -13,15 +13,8 @@ from sparkindex import dockerfile, metapackage, names, simple, status_page
 from sparkindex.instructions import CONSTRAINTS
 from sparkindex.manifest import constraints_txt, requirements_txt
 from sparkindex.pythons import requires_python
-from sparkindex.state import Manifest, State, all_wheels, empty_state
-from sparkwheels.exports.catalog import (
-    LARGE_FILES,
-    LINKS,
-    MANIFEST,
-    Catalog,
-    ExportPromotion,
-    release_folder,
-)
+from sparkindex.state import Manifest, State, empty_state, wheel_hashes
+from sparkwheels.exports.catalog import LARGE_FILES, LINKS, MANIFEST, Catalog, release_folder
 from sparkwheels.exports.writer import ExportWriter
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.frozen import Frozen
@@ -70,30 +63,22 @@ class StaticPages(status_page.Site):
         The release before each of them stays listed, as yanked. An installer that has read some
         pages before this run, and reads the rest after it, can then finish.
         """
-        history = self._catalog.profiles[profile].history
-        promoted = list(self._catalog.profiles[profile].promoted().values())
-        previous = {entry.cpu: entry for entry in history if entry not in promoted}
-
-        def entries_of(promotions: Iterable[ExportPromotion]) -> Iterable[simple.PageEntry]:
-            for promotion in promotions:
-                yield from self._entries(profile, profile, promotion.release)
-                manifest = self._manifest(profile, promotion.release)
-                yield self._write_metapackage(profile, manifest, promotion.serial)
-
-        current = {entry.filename: entry for entry in entries_of(promoted)}
-        earlier = {
-            entry.filename: entry._replace(yanked=SUPERSEDED)
-            for entry in entries_of(previous.values())
-        }
-        self._write_simple(profile, (earlier | current).values())
-        manifests = {
-            names.metapackage_filename(manifest, promotion.serial): manifest
-            for promotion in promoted
-            for manifest in [self._manifest(profile, promotion.release)]
-        }
+        exported = self._catalog.profiles[profile]
+        live = exported.promoted()
+        previous = {each.cpu: each for each in exported.history if each != live[each.cpu]}
+        entries, manifests = {}, {}
+        for promotion in (*previous.values(), *live.values()):
+            manifest = self._manifest(profile, promotion.release)
+            stack = self._write_metapackage(profile, manifest, promotion.serial)
+            yanked = None if promotion == live[promotion.cpu] else SUPERSEDED
+            for entry in (*self._entries(profile, profile, promotion.release), stack):
+                entries[entry.filename] = entry._replace(yanked=yanked)
+            if not yanked:
+                manifests[stack.filename] = manifest
+        self._write_simple(profile, entries.values())
         self._writer.write(f"{profile}/{CONSTRAINTS}", constraints_txt(manifests))
-        spark_first = min(promoted, key=lambda promotion: promotion.cpu)
-        text = dockerfile.render(self._manifest(profile, spark_first.release), "", private=False)
+        first = self._manifest(profile, live[min(live)].release)  # A Spark's aarch64 sorts first.
+        text = dockerfile.render(first, "", private=False)
         self._writer.write(f"{profile}/Dockerfile", text)
         self._writer.write(f"{profile}/index.html", status_page.render(self, profile))
 
@@ -104,10 +89,11 @@ class StaticPages(status_page.Site):
         return sorted(self._catalog.profiles)
 
     def state(self, profile: str) -> State:
+        """Return as much of a running index's state as the page for people reads."""
         exported, state = self._catalog.profiles[profile], empty_state()
         for release, kept in exported.releases.items():
-            manifest = self.manifest(profile, release) or {"id": release, "cpu": kept.cpu}
-            stack = names.metapackage_filename(manifest | {"profile": profile}, serial=0)
+            identity = {"profile": profile, "id": release, "cpu": kept.cpu}
+            stack = names.metapackage_filename(identity, serial=0)
             fields = kept.model_dump(mode="json") | {"metapackage": stack, "mirrored": False}
             state["releases"][release] = fields  # type: ignore[assignment]
         state["history"] = exported.model_dump(mode="json")["history"]
@@ -130,10 +116,8 @@ class StaticPages(status_page.Site):
     def _entries(self, top: str, profile: str, release: str) -> list[simple.PageEntry]:
         """Return a release's wheels and dependencies, as the pages under `top` link to them."""
         root = "../" * (top.count("/") + 3)
-        ours = [
-            DependencyLink(filename=wheel["filename"], sha256=wheel["sha256"])
-            for wheel in all_wheels(self._manifest(profile, release))
-        ]
+        hashes = wheel_hashes(self._manifest(profile, release))
+        ours = [DependencyLink(filename=name, sha256=sha256) for name, sha256 in hashes.items()]
         return [
             simple.PageEntry(
                 link.filename,

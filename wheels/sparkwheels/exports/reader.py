@@ -18,7 +18,7 @@ from sparkwheels.exports.catalog import (
     LargeFile,
     open_catalog,
 )
-from sparkwheels.exports.errors import Untrusted
+from sparkwheels.exports.errors import RETRY_HINT, Untrusted
 from sparkwheels.sources.access import Access
 from sparkwheels.sources.downloads import WrongHash, complete_download
 from sparkwheels.sources.upstream import redact_url
@@ -26,7 +26,6 @@ from sparkwheels.sources.web import TooLarge, Web
 from sparkwheels.util.errors import BadInput, Gone, about
 
 READ_SECONDS = 10
-RETRY_HINT = "Try again once any upload has ended, and then tell the publisher."
 Advance = Callable[[int], None]
 
 
@@ -44,7 +43,7 @@ def parse_location(text: str) -> str:
 
 
 class Export:
-    """Someone's export, as far as their key vouches for it."""
+    """Someone else's export. Only what their key has signed can be read from it."""
 
     def __init__(self, home: Home, location: str, key: str, offline: bool = False) -> None:
         """`location` is from `parse_location`. A login in it goes only to its own server."""
@@ -52,7 +51,7 @@ class Export:
         access = Access(offline)
         self.location = access.learn(location)
         self.is_local = "://" not in location
-        # ~/.netrc holds the token of the user's own index, which may be on the same host.
+        # Ignore ~/.netrc: it has the token of the user's own index, which may share this host.
         self._web = Web(access, netrc=False, read_seconds=READ_SECONDS)
         self._catalog: Catalog | None = None
 
@@ -96,7 +95,7 @@ class Export:
         partial = path.with_name("partial")
         with self.home.exclusive(f"downloads/{signed.sha256}", f"downloading {name}"):
             path.parent.mkdir(parents=True, exist_ok=True)
-            if path.exists():  # From a run that did not end. It is hashed again.
+            if path.exists():  # An interrupted run left it, so hash it again.
                 path.replace(partial)
             self.complete(name, partial, advance)
             return partial.replace(path)

@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from sparkwheels.core.home import Home
-from sparkwheels.exports.errors import Untrusted
+from sparkwheels.exports.errors import RETRY_HINT, Untrusted
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
 
@@ -50,9 +50,7 @@ def own_signer(home: Home) -> Signer:
     with home.exclusive("signing-key", "making the signing key"):
         if not path.exists():
             key = _encode(Ed25519PrivateKey.generate().private_bytes_raw())
-            with files.atomic(path) as partial:
-                partial.touch(0o600)
-                partial.write_text(f"{PRIVATE}{key}\n")
+            files.write_secret(path, f"{PRIVATE}{key}\n")
     return Signer(files.read_text(path), str(path))
 
 
@@ -81,8 +79,7 @@ def verify(document: bytes, public_key: str, name: str) -> bytes:
     try:
         key.verify(base64.b64decode(match[3]), content)
     except InvalidSignature:
-        hint = "Try again once any upload has ended, and then tell the publisher."
-        raise Untrusted(f"{name} was changed or cut off after it was signed", hint) from None
+        raise Untrusted(f"{name} was changed or cut off after it was signed", RETRY_HINT) from None
     return content
 
 

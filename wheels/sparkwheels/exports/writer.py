@@ -39,7 +39,7 @@ class ExportWriter:
         self.files_url = self.old.files_url if files_url is None else files_url
         self.files = dict(self.old.files)
         self._signed_at = (root / CATALOG).stat().st_mtime_ns
-        # Files that have left files/ stay where the catalog says that they are.
+        # A new URL applies only to files that are still in files/. The rest were uploaded already.
         for name, file in self.old.files.items():
             if file.folder_url != self.files_url and (root / LARGE_FILES / name).exists():
                 self.files[name] = file.model_copy(update={"folder_url": self.files_url})
@@ -64,7 +64,7 @@ class ExportWriter:
         """Copy a file into the flat folder."""
         self.require_no_other(name, sha256)
         path = self.root / LARGE_FILES / name
-        if not path.exists() or files.sha256(path) != sha256:  # Else a killed run has copied it.
+        if not path.exists() or files.sha256(path) != sha256:  # A killed run may have left it.
             with files.atomic(path) as partial:
                 shutil.copyfile(source, partial)
                 if files.sha256(partial) != sha256:
@@ -96,7 +96,7 @@ class ExportWriter:
 
     def commit(self, catalog: Catalog) -> None:
         """Sign and write the catalog, if it has changed."""
-        # CI names a new `files_url` on every run, which alone is no news to readers.
+        # Ignore a change of `files_url` alone, since CI gives a new one on every run.
         if catalog.model_copy(update={"files_url": self.old.files_url}) != self.old:
             serial = max(self.old.serial + 1, time.time_ns() // 10**6)
             self._sign(catalog.model_copy(update={"serial": serial}))
@@ -108,9 +108,9 @@ class ExportWriter:
     def _open(self) -> Catalog:
         path = self.root / CATALOG
         if not path.exists():
-            if taken := sorted(entry.name for entry in self.root.glob("[!.]*") if _is_ours(entry)):
+            if taken := sorted(filter(_would_overwrite, self.root.glob("[!.]*"))):
                 raise BadInput(
-                    f"{self.root} is not an export, and its {taken[0]} could be overwritten",
+                    f"{self.root} is not an export, and its {taken[0].name} could be overwritten",
                     "Name a new or empty directory.",
                 )
             self._sign(Catalog(id=os.urandom(16).hex()))
@@ -133,7 +133,7 @@ def writing(root: Path, signer: Signer, files_url: str | None) -> Iterator[Expor
         yield ExportWriter(root, signer, files_url)
 
 
-def _is_ours(entry: Path) -> bool:
+def _would_overwrite(entry: Path) -> bool:
     """Whether an export could write to this entry of its directory."""
     return entry.name in RESERVED_NAMES or (entry / "index.html").exists()
 

@@ -1,6 +1,6 @@
-"""Look up releases. This host's store is read as files, so nothing here starts a server."""
+"""Look up and change releases. This host's store is used as files, so no server is started."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sparkindex import errors
 from sparkindex.damage import Damage, in_release
 from sparkindex.names import parse_filename
-from sparkindex.state import Manifest, ReleaseState, Speed, State, live, newest_first
+from sparkindex.state import Manifest, ReleaseState, Speed, State, live
 from sparkindex.store import Store
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
@@ -34,9 +34,6 @@ class OwnIndex(Store):
 
     def __init__(self, home: Home) -> None:
         super().__init__(home.index, report_wait=console.say)
-
-    def find(self, name: str, key: str, cpu: str) -> Found | None:
-        return first_match(self.records(name), key, cpu)
 
     def damage(self, release: Release) -> list[Damage]:
         return in_release(self, self.state(release.profile), release.profile, release.id)
@@ -76,15 +73,15 @@ def promoted(home: Home, profile: str, cpu: str) -> Release | None:
 def find_wheel(home: Home, name: str, key: str, cpu: str) -> Found | None:
     """Return the index's intact wheel of this key, from any profile."""
     with reading(home) as index:
-        return index.find(name, key, cpu)
+        return first_match(index.records(name), key, cpu)
 
 
 def damaged_files(home: Home, release: Release) -> list[str]:
-    """Return the files that staging the release again would restore. This is cheap."""
+    """Return the files that staging the release again would restore. It rarely hashes any."""
     with reading(home) as index:
         state = index.state(release.profile)
         if release.id not in state["releases"]:
-            return [wheel.filename for wheel in (*release.wheels, *release.other_pythons)]
+            return [wheel.filename for wheel in release.all_wheels]
         found = index.damage(release)
     mirrored = state["releases"][release.id]["mirror"]  # Only index.verify restores these.
     return [each["name"] for each in found if each["name"] not in mirrored]
@@ -92,16 +89,12 @@ def damaged_files(home: Home, release: Release) -> list[str]:
 
 def find_release(home: Home, profile: str, cpu: str, release_id: str = "") -> Release:
     """Return the release whose id begins with `release_id`, or by default the promoted one."""
-    if wanted := release_id.strip().lower():
-        with reading(home) as index:
-            kept = newest_first(index.state(profile))
-            matches = [each for each in kept if each.startswith(wanted)]
-            if len(matches) == 1:
-                return as_release(index.manifest(profile, matches[0]))
-        fault = f"several releases that begin with {wanted}" if matches else f"no release {wanted}"
-        raise BadInput(f"profile {profile} has {fault}", suggest(wanted, matches or kept))
     with reading(home) as index:
-        if promotion := live(index.state(profile)).get(cpu):
+        state = index.state(profile)
+        if release_id.strip():
+            chosen = match_release(release_id, state["releases"], f"profile {profile}")
+            return as_release(index.manifest(profile, chosen))
+        if promotion := live(state).get(cpu):
             return as_release(index.manifest(profile, promotion["release"]))
         others = [name for name in index.profiles() if cpu in live(index.state(name))]
     hint = (
@@ -111,6 +104,16 @@ def find_release(home: Home, profile: str, cpu: str, release_id: str = "") -> Re
     if others:
         hint = f"To use one that is built, add --profile {' or '.join(others)}.\n{hint}"
     raise BadInput(f"profile {profile} has no promoted release for {cpu}", hint)
+
+
+def match_release(given: str, ids: Collection[str], owner: str) -> str:
+    """Return the one id that begins with what the user gave. `owner` is for errors."""
+    wanted = given.strip().lower()
+    matches = [each for each in ids if each.startswith(wanted)]
+    if len(matches) != 1:
+        fault = f"several releases that begin with {wanted}" if matches else f"no release {wanted}"
+        raise BadInput(f"{owner} has {fault}", suggest(wanted, matches or ids))
+    return matches[0]
 
 
 def release_state(home: Home, profile: str, release_id: str) -> ReleaseState | None:
@@ -162,8 +165,9 @@ def prune(home: Home, keep: int, dry_run: bool) -> Pruned:
     for manifest in result.dropped:
         with suppress(Failure):  # An unreadable manifest is dropped, but not reported.
             dropped.append(as_release(manifest))
-    for release in [] if dry_run else dropped:
-        files.remove(definition_folder(home, release))
+    if not dry_run:
+        for release in dropped:
+            files.remove(definition_folder(home, release))
     return Pruned(result.sizes, tuple(dropped), frozenset(map(_key_of, result.kept_wheels)))
 
 

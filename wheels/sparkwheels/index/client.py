@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,8 +16,8 @@ from sparkindex import names
 from sparkindex.damage import Damage
 from sparkindex.instructions import simple_url
 from sparkindex.settings import API_VERSION, USER, read_token
-from sparkindex.state import Artifact, FileRecord, Manifest, Promotion, Speed, State
-from sparkwheels.core.release import Release
+from sparkindex.state import Artifact, FileRecord, Manifest, Promotion, State
+from sparkwheels.core.release import Release, Wheel
 from sparkwheels.index import transport
 from sparkwheels.index.address import Address
 from sparkwheels.index.errors import DamagedFile, NameTaken
@@ -38,7 +38,6 @@ class Index:
     def __init__(self, address: Address) -> None:
         self.url = address.url
         self._address = address
-        self._token = address.token
 
     @cached_property
     def health(self) -> dict[str, Any]:
@@ -61,10 +60,8 @@ class Index:
         return dict(self._call("GET", f"{profile}/releases/{release}/manifest.json"))
 
     def promoted(self, profile: str, cpu: str) -> Manifest | None:
-        answer: dict[str, Manifest | None] = self._call(
-            "GET", f"-/profiles/{profile}/promoted/{cpu}"
-        )
-        return answer["manifest"]
+        manifest = self._call("GET", f"-/profiles/{profile}/promoted/{cpu}")["manifest"]
+        return dict(manifest) if manifest else None
 
     def release_url(self, release: Release) -> str:
         return simple_url(self.url, release.profile, release.id)
@@ -76,13 +73,17 @@ class Index:
         host = urlsplit(self.url).hostname
         return f"machine {host} login {USER} password {read_token(self._require_token())}\n"
 
+    def records(self, project: str) -> list[FileRecord]:
+        """Return the intact files of a project, listed or not."""
+        return list(self._call("GET", f"-/projects/{project}", slow=True)["files"])
+
     def find(self, name: str, key: str, cpu: str) -> Found | None:
         """Return the first intact wheel with this key that fits the CPU, from any profile."""
-        return first_match(self._records(name), key, cpu)
+        return first_match(self.records(name), key, cpu)
 
-    def download(self, found: Found, destination: Path) -> None:
+    def download(self, wheel: Found | Wheel, destination: Path) -> None:
         """Download and verify a wheel, resuming an earlier attempt if there was one."""
-        self._download(_file_route(found.sha256, found.filename), found, destination)
+        self._download(_file_route(wheel.sha256, wheel.filename), wheel, destination)
 
     def change(self, profile: str, change: str, **arguments: object) -> Any:
         """Have the server call the function of `sparkindex.releases` that is named `change`."""
@@ -94,7 +95,7 @@ class Index:
         self.change(profile, "claim", projects=list(names))
 
     def upload(self, profile: str, path: Path, expected_sha256: str = "") -> None:
-        """Store a wheel. No page lists it until a release that has it is staged."""
+        """Upload a wheel with twine. No page lists it until a release that has it is staged."""
         self.claim(profile, [names.project_of(path.name)])
         sha256 = expected_sha256 or files.sha256(path)
         if self._holds(path.name, sha256):
@@ -135,11 +136,9 @@ class Index:
     ) -> None:
         """Record a passed smoke test. Name the `gpu` and `driver` if it used a GPU."""
         result = {"depth": depth, "checks": checks}
-        device = {"gpu": gpu, "driver": driver} if gpu else {}
-        self.change(release.profile, "smoke", release=release.id, result=result, **device)
-
-    def record_speed(self, release: Release, model: str, speed: Speed) -> None:
-        self.change(release.profile, "speed", release=release.id, model=model, measured=speed)
+        self.change(
+            release.profile, "smoke", release=release.id, result=result, gpu=gpu, driver=driver
+        )
 
     def promote(self, release: Release, age: float | None = None) -> None:
         """Make a release live. Given the seconds since its build began, it may be `Superseded`."""
@@ -152,28 +151,19 @@ class Index:
     def yank(self, profile: str, filename: str, reason: str, undo: bool) -> None:
         self.change(profile, "yank", filename=filename, reason=reason, undo=undo)
 
-    def mirror(self, release: Release, files: list[Path]) -> None:
+    def mirror(self, release: Release, hashes: Mapping[Path, str]) -> None:
         """Serve a release's locked dependencies from these files, which must be all it needs."""
-        hashes = {
-            name: digest for pin in release.dependencies for name, digest in pin.files.items()
-        }
-        if unlocked := [path.name for path in files if path.name not in hashes]:
-            raise Failure(f"release {release.id} does not lock {', '.join(unlocked)}")
         with console.progress("Mirroring") as report:
-            for done, path in enumerate(files):
-                report(done, len(files))
-                self.store(path, hashes[path.name])
-        filenames = [path.name for path in files]
+            for done, (path, sha256) in enumerate(hashes.items()):
+                report(done, len(hashes))
+                self.store(path, sha256)
+        filenames = [path.name for path in hashes]
         self.change(release.profile, "mirror", release=release.id, files=filenames)
 
-    def store(self, path: Path, sha256: str) -> str:
-        """Put a file on the index without listing it on any page. Returns its URL."""
-        route = _file_route(sha256, path.name)
+    def store(self, path: Path, sha256: str) -> None:
+        """Put a file on the index, without twine. No page lists it."""
         if not self._holds(path.name, sha256):
-            self._require_within_limit(path)
-            with path.open("rb") as file:
-                self._call("PUT", route, data=file)
-        return f"{self.url}/{route}"
+            self._put(_file_route(sha256, path.name), path)
 
     def find_artifact(self, key: str) -> Artifact | None:
         """Return the file that is stored under `key`, which can be any text."""
@@ -183,9 +173,7 @@ class Index:
     def upload_artifact(self, key: str, path: Path) -> None:
         """Store any file under a key, unless one is there. No page lists it, and prune frees it."""
         if not self.find_artifact(key):
-            self._require_within_limit(path)
-            with path.open("rb") as file:
-                self._call("PUT", f"{_artifact_route(key)}/{files.sha256(path)}", data=file)
+            self._put(f"{_artifact_route(key)}/{files.sha256(path)}", path)
 
     def download_artifact(self, key: str, destination: Path) -> None:
         artifact = self.find_artifact(key)
@@ -211,14 +199,15 @@ class Index:
         """Have the index repair whatever needs no copy from elsewhere."""
         self._call("POST", "-/repair")
 
-    def _download(self, route: str, found: Found, destination: Path) -> None:
+    def _download(self, route: str, found: Found | Wheel, destination: Path) -> None:
         from filelock import FileLock
 
         from sparkwheels.sources.access import Access
         from sparkwheels.sources.downloads import WrongHash, complete_download
         from sparkwheels.sources.web import TooLarge, Web
 
-        login = f"://{USER}:{quote(self._token, safe='')}@" if self._token else "://"
+        token = self._address.token
+        login = f"://{USER}:{quote(token, safe='')}@" if token else "://"
         web = Web(Access(credentials=[self.url.replace("://", login, 1)]))
         url = f"{self.url}/{route}"
         unfinished = destination.with_name(f".{found.sha256}.partial")
@@ -231,7 +220,8 @@ class Index:
             try:
                 complete_download(unfinished, found.sha256, fetch)
             except (WrongHash, TooLarge, Gone) as error:
-                with suppress(Failure):  # A token that can only read may not ask for this.
+                # Have the index hash its copy again. It refuses a token that can only read.
+                with suppress(Failure):
                     self._call("POST", route)
                 fault = "is gone" if isinstance(error, Gone) else "does not have its sha256"
                 raise DamagedFile(
@@ -243,11 +233,14 @@ class Index:
             finally:
                 lock.unlink(missing_ok=True)
 
-    def _records(self, project: str) -> list[FileRecord]:
-        return list(self._call("GET", f"-/projects/{project}", slow=True)["files"])
+    def _put(self, route: str, path: Path) -> None:
+        self._require_within_limit(path)
+        with path.open("rb") as file:
+            self._call("PUT", route, data=file)
 
     def _holds(self, filename: str, sha256: str) -> bool:
-        for record in self._records(names.project_of(filename)):
+        """Whether the index has this file. Raises `NameTaken` if it has other bytes there."""
+        for record in self.records(names.project_of(filename)):
             if record["filename"].lower() == filename.lower():
                 if record["sha256"] != sha256:
                     raise NameTaken(f"the index already has {filename}, with other content")
@@ -262,9 +255,9 @@ class Index:
             )
 
     def _require_token(self) -> str:
-        if not self._token:
+        if not self._address.token:
             raise BadInput(f"the index at {self.url} needs a token for this", transport.TOKEN_HINT)
-        return self._token
+        return self._address.token
 
     def _call(self, method: str, route: str, **options: Any) -> Any:
         return transport.call(self._address, method, route, **options)
@@ -273,7 +266,7 @@ class Index:
 def first_match(records: list[FileRecord], key: str, cpu: str) -> Found | None:
     """Return the earliest of these wheels that has the key and fits the CPU."""
     if key.isdecimal():
-        key = str(int(key))  # As a normalized version spells it.
+        key = str(int(key))  # A version drops the leading zeros of a number.
     for record in sorted(records, key=lambda record: record["uploaded"]):
         filename = record["filename"]
         fits = filename.endswith(("-any.whl", f"_{cpu}.whl"))

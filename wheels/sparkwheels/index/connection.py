@@ -22,8 +22,7 @@ def connect(home: Home, upstream: str | None = None) -> Iterator[Index]:
     with ExitStack() as stack:
         server = daemon.running(home)
         if not server or server.options.tls_cert or not _redirects_to(server, upstream):
-            last = daemon.last_server(home)
-            private = bool(last and last.options.private)
+            private = daemon.last_options(home).private
             server = stack.enter_context(daemon.temporary(home, upstream or None, private))
         _bypass_proxies(server.options.own_host)
         yield Index(address.Address(server.options.own_url, server.token))

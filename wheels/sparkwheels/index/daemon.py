@@ -19,6 +19,7 @@ from sparkwheels.index.options import NO_UPSTREAM, Options, require_certificate
 from sparkwheels.util import console, files, process
 from sparkwheels.util.daemon import Daemon
 from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.urls import redact_url
 
 FORMAT = 1
 START_SECONDS = 120
@@ -38,9 +39,14 @@ def log_path(home: Home) -> Path:
     return home.logs / "index.log"
 
 
-def last_server(home: Home) -> IndexProcess | None:
-    """Return the server that was started last, which may have stopped since."""
-    return _read_record(_record_path(home)) or _read_record(_previous_record_path(home))
+def token_path(home: Home) -> Path:
+    return home.root / "index-token"
+
+
+def last_options(home: Home) -> Options:
+    """Return the options of the server that was started last, or else the defaults."""
+    last = _read_record(_record_path(home)) or _read_record(_previous_record_path(home))
+    return last.options if last else Options()
 
 
 def running(home: Home) -> IndexProcess | None:
@@ -51,10 +57,10 @@ def token(home: Home) -> str:
     """Return the upload token: the environment's, else one that is made once and kept."""
     if given := address.given_token():
         return given
-    path = home.root / "index-token"
+    path = token_path(home)
     with home.exclusive("index-token", "making the index's token"):
         if not path.exists():
-            _write_secret(path, f"{secrets.token_hex(24)}\n")
+            files.write_secret(path, f"{secrets.token_hex(24)}\n")
     return address.require_valid_token(files.read_text(path).strip(), str(path))
 
 
@@ -67,7 +73,7 @@ def serve(home: Home, options: Options, reset: bool = False) -> NoReturn:
                 "Stop it with index.down.",
             )
         options = options if reset else with_last_restrictions(home, options)
-        listener, server = _listen(home, options, _upstream(options), token(home))
+        listener, server = _listen(options, _upstream(options), token(home))
         lock = _take_server_lock(home)
         _write_record(home, replace(server, pid=os.getpid()))
     console.say(f"Serving {home.index} at {server.options.own_url}/")
@@ -78,7 +84,7 @@ def up(home: Home, options: Options, reset: bool = False) -> IndexProcess:
     """Start the server in the background, restarting one that runs with other options."""
     with home.exclusive("index-start", "starting the index"):
         old, secret = running(home), token(home)
-        if old and options == Options() and not reset:
+        if old and options == Options() and not reset:  # No flag was given.
             return old
         options = options if reset else with_last_restrictions(home, options)
         if old:
@@ -95,22 +101,20 @@ def up(home: Home, options: Options, reset: bool = False) -> IndexProcess:
         try:
             return _start(home, options, upstream, secret)
         except Failure:
-            if old:
+            if old:  # Leave the hosts with the server that they had.
                 _start(home, old.options, old.upstream, old.token)
             raise
 
 
 def with_last_restrictions(home: Home, options: Options) -> Options:
     """Add --private, TLS and `--upstream off` to the options, if the last server had them."""
-    last = last_server(home)
-    if last is None:
-        return options
+    last = last_options(home)
     kept: dict[str, Any] = {}
-    if last.options.private and not options.private:
+    if last.private and not options.private:
         kept["private"] = True
-    if last.options.tls_cert and not options.tls_cert:
-        kept |= {"tls_cert": last.options.tls_cert, "tls_key": last.options.tls_key}
-    if last.options.upstream == NO_UPSTREAM and not options.upstream:
+    if last.tls_cert and not options.tls_cert:
+        kept |= {"tls_cert": last.tls_cert, "tls_key": last.tls_key}
+    if last.upstream == NO_UPSTREAM and not options.upstream:
         kept["upstream"] = NO_UPSTREAM
     if kept:
         flags = process.quote(Options(**kept).flags())
@@ -130,7 +134,7 @@ def down(home: Home) -> IndexProcess | None:
 @contextmanager
 def temporary(home: Home, upstream: str | None, private: bool = False) -> Iterator[IndexProcess]:
     """Yield a server on loopback that ends with this block, or when this process dies."""
-    listener, server = _listen(home, Options(port=0, private=private), upstream, token(home))
+    listener, server = _listen(Options(port=0, private=private), upstream, token(home))
     with listener, _open_log(home) as log:
         child = process.start(
             [*_argv(listener), "--until-stdin-closes"],
@@ -176,7 +180,7 @@ def _health_status(server: IndexProcess, timeout: float) -> int | None:
 
 
 def _start(home: Home, options: Options, upstream: str | None, secret: str) -> IndexProcess:
-    listener, server = _listen(home, options, upstream, secret)
+    listener, server = _listen(options, upstream, secret)
     argv, env = _argv(listener), _environment(home, server)
     with listener, _take_server_lock(home) as lock, _open_log(home) as log:
         child = _daemon(home).start(lock, argv, log, env=env, cwd="/", pass_fds=[listener.fileno()])
@@ -191,7 +195,7 @@ def _start(home: Home, options: Options, upstream: str | None, secret: str) -> I
 
 
 def _upstream(options: Options) -> str | None:
-    from sparkwheels.sources.upstream import default_index, redact_url
+    from sparkwheels.sources.upstream import default_index
 
     if options.upstream == NO_UPSTREAM:
         return None
@@ -209,7 +213,7 @@ def _take_server_lock(home: Home) -> IO[str]:
 
 
 def _listen(
-    home: Home, options: Options, upstream: str | None, secret: str
+    options: Options, upstream: str | None, secret: str
 ) -> tuple[socket.socket, IndexProcess]:
     """Bind before the server starts, so that a port in use gives a plain error."""
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
@@ -265,13 +269,7 @@ def _read_record(path: Path) -> IndexProcess | None:
 
 
 def _write_record(home: Home, server: IndexProcess) -> None:
-    _write_secret(_record_path(home), json.dumps({"format": FORMAT, **asdict(server)}))
-
-
-def _write_secret(path: Path, text: str) -> None:
-    with files.atomic(path) as partial:
-        partial.touch(0o600)
-        partial.write_text(text)
+    files.write_secret(_record_path(home), json.dumps({"format": FORMAT, **asdict(server)}))
 
 
 def _record_path(home: Home) -> Path:

@@ -7,19 +7,18 @@ from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.index import address, daemon
 from sparkwheels.index.client import Index
-from sparkwheels.index.options import Options
 from sparkwheels.util import process
 
 
 def public_url(home: Home) -> str:
-    return address.remote().url if address.is_remote() else options(home).public_url
+    return address.remote().url if address.is_remote() else daemon.last_options(home).public_url
 
 
 def is_private(home: Home) -> bool:
     """Whether reading the index needs a token."""
     if address.is_remote():
         return bool(Index(address.remote()).health["private"])
-    return options(home).private
+    return daemon.last_options(home).private
 
 
 def install_line(home: Home, profile: str) -> str:
@@ -35,15 +34,9 @@ def install_recipe(home: Home, release: Release) -> list[str]:
 
 def serving_hint(home: Home) -> str | None:
     """Say how to let other hosts reach the index, unless they can already."""
-    last = options(home)
+    last = daemon.last_options(home)
     if address.is_remote() or (daemon.running(home) and last.is_shared):
         return None
     shared = last if last.is_shared else replace(last, host="0.0.0.0")
     command = process.quote(["sparkwheels", "index.up", *shared.flags()])
     return f"Other hosts cannot reach this index until you run `{command}` here."
-
-
-def options(home: Home) -> Options:
-    """Return the options that this host's index last ran with."""
-    server = daemon.last_server(home)
-    return server.options if server else Options()

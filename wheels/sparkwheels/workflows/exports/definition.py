@@ -92,7 +92,7 @@ def lock_if_described(project: Project, release: Release) -> Lock | None:
 
 
 def project_and_lock(project: Project, release: Release) -> tuple[Project, Lock]:
-    """Return the user's profile and lock, or a pulled release's own where those do not give it."""
+    """Return the user's profile and lock, or the publisher's if only those give this release."""
     if not pulled_from(project.home, release):
         return project, current_lock(project)
     if lock := lock_if_described(project, release):
@@ -140,7 +140,7 @@ def offer(home: Home, name: str, definition: Definition) -> None:
         for path, content in offered.items():
             with files.atomic(root / path) as partial:
                 partial.write_bytes(content)
-        for each in (name, alias):  # A lock that a build wrote for the earlier pull would win.
+        for each in (name, alias):  # Delete any lock that a build wrote for the earlier pull.
             if workspace.profile_path(each).is_relative_to(root):
                 workspace.lock_to_write(each).unlink(missing_ok=True)
 

@@ -30,7 +30,7 @@ def wanted_files(release: Release, chosen: Sequence[str]) -> list[PackageFile]:
         try:
             wanted += select_wheels(pins, release.cpu, python)
         except Failure:
-            if chosen:  # Otherwise the release does not install on that Python from anywhere.
+            if chosen:  # By default, skip a Python for which some dependency has no wheel.
                 raise
     return sorted(set(wanted), key=lambda file: file.filename)
 
@@ -45,7 +45,7 @@ def add_dependencies(
     """Link to each file, or copy it into the export. `known` has the export's earlier entries.
 
     By default only the public index is linked to. A mirror's address is a name on the user's
-    network, which the export must not tell and its readers may not reach.
+    network, which the export must not reveal and its readers may not be able to reach.
     """
 
     def is_usable(file: PackageFile) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sparkwheels.core.release import Release
 from sparkwheels.exports.catalog import MANIFEST
-from sparkwheels.index import address
+from sparkwheels.index import address, daemon
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import fingerprint
@@ -19,7 +19,8 @@ def public_documents(project: Project, release: Release) -> tuple[dict[str, byte
     manifest = release.model_copy(update={"models": models}).model_dump_json(indent=1).encode()
     _require_portable(project, found)
     _require_nothing_private(project, {MANIFEST: manifest, **found})
-    # [image] can change without a new release, and a reader may be halfway through the old files.
+    # Name the folder by its content: [image] can change within one release, while a reader is
+    # still fetching the old files.
     digest = fingerprint({path: content.hex() for path, content in found.items()})
     folder = f"definition-{digest[:8]}"
     return {MANIFEST: manifest, **{f"{folder}/{path}": found[path] for path in found}}, folder
@@ -41,30 +42,30 @@ def _find_definition(project: Project, release: Release) -> definition.Definitio
 
 
 def _require_portable(project: Project, found: definition.Definition) -> None:
-    """Refuse the local paths and secrets that cannot be left out, as a wheel records them too."""
+    """Refuse local paths and secrets that a wheel records too, so they cannot be left out."""
     with project.home.scratch("export") as root:
         definition.write(found, root)
         _, settings, lock = definition.read(root, project.home, project.name)
-        for setting in portable.local_references(settings, lock, root):
+        if setting := next(portable.local_references(settings, lock, root), None):
             raise BadInput(
                 f"{setting} is on this machine, and an export holds no local path",
                 "Name it by a URL that others can reach, or with `path`, and build again.",
             )
     for name, recipe in settings.components.items():
-        for variable in filter(portable.SECRET_NAME.search, recipe.env):
+        if secrets := list(filter(portable.SECRET_NAME.search, recipe.env)):
             raise BadInput(
-                f"components.{name}.env sets {variable}, which its wheel would publish",
+                f"components.{name}.env sets {secrets[0]}, which its wheel would publish",
                 "Take it out of the profile, and build again.",
             )
 
 
 def _require_nothing_private(project: Project, documents: Mapping[str, bytes]) -> None:
     """Refuse this machine's paths and token in free text, such as a patch or a variable."""
-    token_file = project.home.root / "index-token"
+    token_file = daemon.token_path(project.home)
     tokens = [address.given_token(), token_file.exists() and files.read_text(token_file).strip()]
     private = {token: "the index's token" for token in tokens if token}
     for what, root in (("home", project.home.root), ("workspace", project.workspace.root)):
-        if root and len(root.parts) > 2:  # One like /src tells nothing, and is in many a patch.
+        if root and len(root.parts) > 2:  # A path like /src is no secret, and patches have it.
             private[f"{root}/"] = f"the {what}'s path"
     for text, what in private.items():
         for path, content in documents.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparkindex.state import ReleaseState, next_serial
+from sparkindex.state import next_serial
 from sparkwheels import index
 from sparkwheels.builder import parts, store
 from sparkwheels.builder.finalize import read_record
@@ -18,6 +18,7 @@ from sparkwheels.exports.catalog import (
     MANIFEST,
     CachedWheel,
     Catalog,
+    Document,
     ExportedProfile,
     ExportedRelease,
     ExportPromotion,
@@ -33,9 +34,9 @@ from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.exports.dependencies import Mode, add_dependencies, wanted_files
 from sparkwheels.workflows.exports.documents import public_documents
 from sparkwheels.workflows.project import Project
-from sparkwheels.workflows.releases.published_wheels import wheels_of
+from sparkwheels.workflows.releases.published_wheels import wheel_files
 
-# A check's own words may quote a path or a host, so only its verdict is published.
+# A check's output may quote a path or a host, so only these fields are published.
 PUBLIC_CHECK_FIELDS = ("component", "check", "depth", "passed")
 
 
@@ -53,7 +54,7 @@ class ExportOutcome:
     files_url: str
     written: Mapping[str, int]  # The size of each file that was written, by its path.
     parts: int
-    linked: int  # Of the dependencies' files, like `copied`.
+    linked: int  # How many of the dependencies' files are links, and how many are copies.
     copied: int
 
 
@@ -72,18 +73,21 @@ def export(project: Project, release: Release, request: ExportRequest) -> Export
     home, name = project.home, release.profile
     if name in RESERVED_NAMES:
         raise BadInput(f"an export uses the name {name!r} itself", "Rename the profile.")
-    proof = _proof(home, release)
+    proof = _public_proof(home, release)
     documents, folder = public_documents(project, release)
     wanted = wanted_files(release, request.pythons)
     signer = own_signer(home)
     with home.in_use(), writing(request.directory, signer, request.files_url) as writer:
         old = writer.old
+        profile = old.profiles.get(name, ExportedProfile())
         wheels = add_wheels(writer, home, release)
-        known = _known_links(writer, release)
+        known = _known_links(writer, profile, release)
         links = add_dependencies(writer, project.vault, wanted, known, request.dependencies)
         documents[LINKS] = LINK_LIST.dump_json(links, indent=1)
-        exported = _add_documents(writer, release, documents, folder, proof)
-        profiles = old.profiles | {name: _with_promoted(old, release, exported)}
+        signed = _add_documents(writer, profile, release, documents)
+        proof = _merge_proofs(profile.releases.get(release.id), proof)
+        exported = ExportedRelease(cpu=release.cpu, definition=folder, documents=signed, **proof)
+        profiles = old.profiles | {name: _with_promoted(profile, release, exported)}
         changes = {"files_url": writer.files_url, "files": writer.files, "profiles": profiles}
         catalog = old.model_copy(update=changes | {"wheels": old.wheels | wheels})
         _write_pages(writer, catalog, release)
@@ -95,32 +99,42 @@ def export(project: Project, release: Release, request: ExportRequest) -> Export
     )
 
 
-def _proof(home: Home, release: Release) -> ReleaseState:
+def _public_proof(home: Home, release: Release) -> dict[str, Any]:
+    """Return the fields of `ExportedRelease` that say when it was staged, and what it passed."""
     kept = index.release_state(home, release.profile, release.id)
     if not kept or not kept["smoke"]:
         hint = f"Run wheels.smoke --release {release.id} first."
         raise Failure(f"release {release.id} has never passed a smoke test", hint)
-    return kept
+    depth, checks = kept["smoke"]["depth"], kept["smoke"]["checks"]
+    public = [{key: check.get(key) for key in PUBLIC_CHECK_FIELDS} for check in checks]
+    smoke = {"depth": depth, "checks": public}
+    return {"created": kept["created"], "smoke": smoke, "gpus": kept.get("gpus", [])}
+
+
+def _merge_proofs(old: ExportedRelease | None, proof: dict[str, Any]) -> dict[str, Any]:
+    """Keep the date and any GPU run that readers have seen. Another home may have exported them."""
+    if old and old.gpus and not proof["gpus"]:
+        return old.model_dump(include=set(proof))
+    return proof | {"created": old.created} if old else proof
 
 
 def add_wheels(writer: ExportWriter, home: Home, release: Release) -> dict[str, CachedWheel]:
     """Add the release's wheels and their kept parts, and return their entries by key."""
     entries = {}
-    for wheel in (*release.wheels, *release.other_pythons):
+    for wheel in release.all_wheels:
         entry = writer.old.wheels.get(wheel.key)
         writer.require_no_other(wheel.filename, wheel.sha256)
         names = {part.name for part in store.parts_of(home, wheel.key)}
         names.update(entry.parts if entry else ())
         if entry is None or not writer.holds(wheel.filename):
-            entry = _add_wheel(writer, home, release, wheel)
+            entry = _add_wheel(writer, home, wheel)
         held = [name for name in sorted(names) if _add_part(writer, home.parts / name)]
         entries[wheel.key] = entry.model_copy(update={"parts": tuple(held)})
     return entries
 
 
-def _add_wheel(writer: ExportWriter, home: Home, release: Release, wheel: Wheel) -> CachedWheel:
-    alone = release.model_copy(update={"wheels": (wheel,)})
-    with console.progress(f"Exporting {wheel.name}"), wheels_of(home, alone) as [path]:
+def _add_wheel(writer: ExportWriter, home: Home, wheel: Wheel) -> CachedWheel:
+    with console.progress(f"Exporting {wheel.name}"), wheel_files(home, [wheel]) as [path]:
         writer.add_large(wheel.filename, wheel.sha256, path)
         inputs = digests(read_record(path).inputs)
     return CachedWheel(name=wheel.name, filename=wheel.filename, inputs=inputs)
@@ -139,55 +153,39 @@ def _add_part(writer: ExportWriter, part: Path) -> bool:
     return True
 
 
-def _known_links(writer: ExportWriter, release: Release) -> dict[str, DependencyLink]:
+def _known_links(
+    writer: ExportWriter, profile: ExportedProfile, release: Release
+) -> dict[str, DependencyLink]:
     """Return the dependencies' entries of this release and of the promoted ones, by file name."""
-    exported = writer.old.profiles.get(release.profile, ExportedProfile())
-    promoted = [promotion.release for promotion in exported.promoted().values()]
+    promoted = [promotion.release for promotion in profile.promoted().values()]
     known: dict[str, DependencyLink] = {}
     for each in [*promoted, release.id]:
-        if each in exported.releases:
+        if each in profile.releases:
             path = f"{release_folder(release.profile, each)}/{LINKS}"
-            data = writer.read(path, exported.releases[each].documents[LINKS])
+            data = writer.read(path, profile.releases[each].documents[LINKS])
             known |= {link.filename: link for link in LINK_LIST.validate_json(data or b"[]")}
     return known
 
 
 def _add_documents(
-    writer: ExportWriter,
-    release: Release,
-    documents: Mapping[str, bytes],
-    folder: str,
-    proof: ReleaseState,
-) -> ExportedRelease:
-    top = release_folder(release.profile, release.id)
-    smoke: dict[str, Any] = proof["smoke"] or {}
-    checks = [{key: check.get(key) for key in PUBLIC_CHECK_FIELDS} for check in smoke["checks"]]
-    fields: dict[str, Any] = {
-        "created": proof["created"],
-        "smoke": {"depth": smoke["depth"], "checks": checks},
-        "gpus": proof.get("gpus", []),
-    }
-    if old := writer.old.profiles.get(release.profile, ExportedProfile()).releases.get(release.id):
-        # Another home may have staged the same release. What readers have seen stays true.
-        fields["created"] = old.created
-        if old.gpus and not fields["gpus"]:
-            fields |= {"smoke": old.smoke, "gpus": old.gpus}
-        if first := writer.read(f"{top}/{MANIFEST}", old.documents[MANIFEST]):
-            documents = {**documents, MANIFEST: first}
-    signed = {
+    writer: ExportWriter, profile: ExportedProfile, release: Release, documents: dict[str, bytes]
+) -> dict[str, Document]:
+    """Write the release's small files. A manifest that readers may have seen is not replaced."""
+    top, old = release_folder(release.profile, release.id), profile.releases.get(release.id)
+    if old and (first := writer.read(f"{top}/{MANIFEST}", old.documents[MANIFEST])):
+        documents = documents | {MANIFEST: first}
+    return {
         path: writer.write(f"{top}/{path}", content, durable=True)
         for path, content in documents.items()
     }
-    return ExportedRelease(cpu=release.cpu, definition=folder, documents=signed, **fields)
 
 
-def _with_promoted(old: Catalog, release: Release, exported: ExportedRelease) -> ExportedProfile:
-    profile = old.profiles.get(release.profile, ExportedProfile())
-    history, live = profile.history, profile.promoted().get(release.cpu)
+def _with_promoted(old: ExportedProfile, release: Release, new: ExportedRelease) -> ExportedProfile:
+    history, live = old.history, old.promoted().get(release.cpu)
     if not live or live.release != release.id:
         serial = next_serial(promotion.serial for promotion in history)
         history += (ExportPromotion(release=release.id, cpu=release.cpu, serial=serial),)
-    return ExportedProfile(releases=profile.releases | {release.id: exported}, history=history)
+    return ExportedProfile(releases=old.releases | {release.id: new}, history=history)
 
 
 def _write_pages(writer: ExportWriter, catalog: Catalog, release: Release) -> None:

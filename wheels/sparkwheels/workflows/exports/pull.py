@@ -23,12 +23,13 @@ from sparkwheels.profile.workspace import Workspace
 from sparkwheels.publish.smoke.install import install_dependencies
 from sparkwheels.publish.stage import audited
 from sparkwheels.sources import redact_url
-from sparkwheels.util import console, files
+from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.building.promotion import Promoter
 from sparkwheels.workflows.exports import definition, verification
 from sparkwheels.workflows.project import Project
 from sparkwheels.workflows.releases.proving import prove
+from sparkwheels.workflows.releases.published_wheels import is_stored, stored_path
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _stage_and_prove(
             console.say(f"Engine: {project.engine.name} ({project.engine.toolchain.system})")
             dependencies = _get_dependencies(project, export, release)
         with _timed(seconds, "audit and stage"), ThreadPoolExecutor() as pool:
-            # Smoke's environment and the index get ready during the audit.
+            # Start the index and install smoke's dependencies while the audit runs.
             connection = index.connect(home, project.vault.upstream)
             connecting = pool.submit(stack.enter_context, connection)
             pool.submit(install_dependencies, project.host, project.name, dependencies)
@@ -130,7 +131,7 @@ def _stage_and_prove(
 
 
 def _require_names_free(home: Home, release: Release) -> None:
-    for wheel in (*release.wheels, *release.other_pythons):
+    for wheel in release.all_wheels:
         own = index.find_wheel(home, wheel.name, wheel.key, release.cpu)
         if own and own.sha256 != wheel.sha256:
             raise Failure(
@@ -142,23 +143,18 @@ def _require_names_free(home: Home, release: Release) -> None:
 def _get_wheels(export: Export, release: Release) -> dict[Wheel, Path]:
     """Return each wheel's place in this host's store. None is stored until all are verified."""
     home = export.home
-    paths = {w: home.wheels / w.key / w.filename for w in (*release.wheels, *release.other_pythons)}
-
-    def is_lacking(wheel: Wheel) -> bool:
-        return not paths[wheel].is_file() or files.sha256(paths[wheel]) != wheel.sha256
-
     with ExitStack() as stack:
         # Builds take the same locks in the same order, so the two cannot deadlock.
-        for wheel in sorted(paths, key=lambda wheel: wheel.key):
+        for wheel in sorted(release.all_wheels, key=lambda wheel: wheel.key):
             stack.enter_context(home.exclusive(wheel.key, f"getting {wheel.component}"))
-        lacking = list(filter(is_lacking, paths))
+        lacking = [wheel for wheel in release.all_wheels if not is_stored(home, wheel)]
         downloads = fetch.in_parallel(
             lambda wheel: fetch.download_exported(export, wheel.filename, wheel.key), lacking
         )
         for wheel, (path, record) in zip(lacking, downloads, strict=True):
             cached = export.catalog.wheels.get(wheel.key)
             store.keep(home, path, record, wheel.sha256, cached.parts if cached else ())
-    return paths
+    return {wheel: stored_path(home, wheel) for wheel in release.all_wheels}
 
 
 def _get_dependencies(project: Project, export: Export, release: Release) -> list[PackageFile]:

@@ -18,9 +18,9 @@ from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.exports.definition import kept_project, pulled_from
 from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
-from sparkwheels.workflows.releases.published_wheels import wheels_of
+from sparkwheels.workflows.releases.published_wheels import wheel_files
 
-# All that a rebuild shares with the home. None of it holds anything that a build has made.
+# The only folders that a rebuild shares with the home. None of them holds a build's output.
 SHARED = ("vault", "run", "logs", "cache/environments", "cache/toolchains", "cache/tools")
 
 
@@ -45,7 +45,7 @@ def reproduce(project: Project, release: Release, component: str, budget: Budget
             message = f"{name} was built from a local directory, which exports do not hold"
             raise BadInput(message, "Ask the publisher to build it from a URL.")
     published = {wheel.component: wheel for wheel in release.wheels}
-    with home.in_use(), wheels_of(home, release) as found:
+    with home.in_use(), wheel_files(home, release.wheels) as found:
         paths = dict(zip(published, found, strict=True))
         targets = plan(project.loaded, project.host, lock)
         for name in chosen:

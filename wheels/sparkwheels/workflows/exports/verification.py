@@ -18,11 +18,11 @@ from sparkwheels.core.release import Release
 from sparkwheels.exports.catalog import MANIFEST, ExportedRelease, release_folder
 from sparkwheels.exports.errors import Untrusted
 from sparkwheels.exports.reader import Export
-from sparkwheels.index.catalogue import as_release
+from sparkwheels.index.catalogue import as_release, match_release
 from sparkwheels.lock.model import Lock
 from sparkwheels.profile import Profile
 from sparkwheels.profile.workspace import Workspace
-from sparkwheels.util.errors import BadInput, Failure, suggest
+from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.workflows.exports import definition, portable
 
 TELL_PUBLISHER = "Nothing was changed here. Tell the publisher."
@@ -32,7 +32,7 @@ def read_release(
     export: Export, name: str, cpu: Cpu, wanted: str
 ) -> tuple[Release, ExportedRelease]:
     """Return the release whose id begins with `wanted`, or by default the promoted one."""
-    release_id, exported = _choose(export, name, cpu, wanted.strip().lower())
+    release_id, exported = _choose(export, name, cpu, wanted.strip())
     path = f"{release_folder(name, release_id)}/{MANIFEST}"
     try:
         table = json.loads(export.read(path, exported.documents[MANIFEST]))
@@ -43,7 +43,7 @@ def read_release(
     if (release.id, release.cpu) != (release_id, cpu):
         message = f"{export.location}/{path} describes release {release.id}, for {release.cpu}"
         raise Untrusted(message, TELL_PUBLISHER)
-    for wheel in (*release.wheels, *release.other_pythons):
+    for wheel in release.all_wheels:
         if export.large_file(wheel.filename).sha256 != wheel.sha256:
             message = f"{export.location} has two hashes for {wheel.filename}"
             raise Untrusted(message, TELL_PUBLISHER)
@@ -75,7 +75,7 @@ def open_definition(
     except BadInput as error:
         reason = error.message.replace(f"{root}/", "")
         raise Failure(f"{export.location}: {reason}", "Use the publisher's sparkwheels.") from None
-    for fault in _faults(release, workspace, settings, lock):
+    if fault := next(_faults(release, workspace, settings, lock), None):
         raise Untrusted(f"release {release.id} of {export.location} has {fault}", TELL_PUBLISHER)
     return workspace, settings, lock
 
@@ -87,11 +87,7 @@ def _choose(export: Export, name: str, cpu: Cpu, wanted: str) -> tuple[str, Expo
         raise BadInput(f"{export.location} has no profile {name!r}", hint)
     releases = profiles[name].releases
     if wanted:
-        matches = [each for each in releases if each.startswith(wanted)]
-        if len(matches) != 1:
-            fault = "several releases" if matches else "no release"
-            message = f"{export.location} has {fault} of {name} like {wanted!r}"
-            raise BadInput(message, suggest(wanted, matches or releases))
+        matches = [match_release(wanted, releases, f"profile {name} of {export.location}")]
     else:
         matches = [promotion.release for promotion in profiles[name].promoted().values()]
     by_cpu = {releases[each].cpu: each for each in matches if each in releases}
@@ -113,7 +109,7 @@ def _faults(release: Release, workspace: Workspace, settings: Profile, lock: Loc
         yield "a profile that extends another, or names a package index"
     if release.python not in PYTHONS or release.arch != tuple(map(str, settings.arch)):
         yield "an unknown Python, or another GPU than its profile's"
-    for wheel in (*release.wheels, *release.other_pythons):
+    for wheel in release.all_wheels:
         recipe = settings.components.get(wheel.component)
         if not recipe or recipe.recipe != wheel.recipe or not re.fullmatch("[0-9a-f]+", wheel.key):
             yield f"a wheel that its profile does not make, {wheel.filename}"

@@ -1,4 +1,4 @@
-"""Turns the flags of wheels.audit into an audit."""
+"""Audit the wheel files or the release that the flags of wheels.audit name."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from sparkwheels.profile.workspace import Workspace
 from sparkwheels.publish.audit import stack_of
 from sparkwheels.recipes.upstreams import AUDITED
 from sparkwheels.util.errors import BadInput
-from sparkwheels.workflows.releases.published_wheels import wheels_of
+from sparkwheels.workflows.releases.published_wheels import wheel_files
 
 
 def audit_files(home: Home, given: Sequence[str], name: str, arch: str, driver: str) -> Report:
@@ -38,7 +38,7 @@ def audit_release(
     archs, branch = _archs(arch), _driver(driver)
     chosen = profile.load(Workspace.find(home), name)
     release = index.find_release(home, name.lower(), parse_cpu(platform), release_id)
-    with wheels_of(home, release) as wheels:
+    with wheel_files(home, release.wheels) as wheels:
         return check(
             wheels,
             archs or tuple(map(Arch.parse, release.arch)),

@@ -45,7 +45,7 @@ class Answers(Frozen):
 
 def record(api: CompletionsApi) -> Answers | None:
     """Ask the fixed prompts. Return None if the server's flags rule out logprobs."""
-    # A character is at most a few tokens, and usually a fraction of one.
+    # Cut each prompt to fit the model's context, allowing two tokens for each character.
     prompts = [prompt[-(api.model["max_model_len"] // 2) :] for prompt in PROMPTS]
     try:
         together = Answers(steps=_ask(api, prompts))
@@ -58,13 +58,13 @@ def record(api: CompletionsApi) -> Answers | None:
 def between(old: Answers, new: Answers) -> float:
     """Return the mean change in the logprobs of the tokens that `old` generated.
 
-    Each prompt counts up to the first token on which the two differ. After that their contexts do.
+    Each prompt counts up to the first token that differs, as later ones have another context.
     """
     by_prompt = []
     for old_steps, new_steps in zip(old.steps, new.steps, strict=True):
         changes = []
         for before, now in zip(old_steps, new_steps, strict=True):
-            # A token that is no longer among the likeliest has fallen at least as far as the last.
+            # If the token has left the top list, use the list's lowest logprob as its bound.
             logprob = now.logprobs.get(before.token, min(now.logprobs.values()))
             changes.append(abs(logprob - before.logprobs[before.token]))
             if now.token != before.token:
@@ -74,7 +74,7 @@ def between(old: Answers, new: Answers) -> float:
 
 
 def allowed(old: Answers, limit: float) -> float:
-    """Return the most that may be put down to rounding. A new release's own noise earns nothing."""
+    """Return the drift to accept. Only `old`'s noise counts, or a noisy release would pass."""
     return limit + NOISE_FACTOR * old.noise
 
 

@@ -30,8 +30,8 @@ def prove(
     home = project.home
     depth = index.smoke_depth(home, release.profile, release.id)
     has_failed_here = gpu and smoke.gpu_mark(home, release, "failed").exists()
-    is_unproved = depth != "serve" or has_failed_here
-    if not depth or (gpu and is_unproved and _gpu_has_room_for(release)):
+    needs_gpu_run = gpu and (depth != "serve" or has_failed_here)
+    if depth is None or (needs_gpu_run and _gpu_has_room_for(release)):
         scope = Scope(gpu="if it has room" if gpu else "never", seconds=seconds)
         try:
             smoke.in_builder(project.host, client, release, scope)
@@ -39,6 +39,7 @@ def prove(
             if failure.failed[0].depth in GPU_DEPTHS:
                 failure.hint = f"{failure.hint}\n{_after_a_gpu_failure(release)}"
             raise
+    # A run that passes on the GPU removes the mark.
     if has_failed_here and smoke.gpu_mark(home, release, "failed").exists():
         raise Failure(
             f"release {release.id} has failed on this machine's GPU, which is not free to retry it",
@@ -63,7 +64,7 @@ def prove_kernels_once(home: Home, release: Release, image: str, program: str) -
         failure.hint = f"{failure.hint}\nindex.rollback goes back; --no-check serves it anyway."
         raise
     if depth_passed(outcomes) in GPU_DEPTHS:
-        # This host may have no token to write with. It still remembers the result itself.
+        # Recording fails on a host that has no upload token. Its own mark is then enough.
         with suppress(Failure), index.connect(home) as client:
             smoke.record(client, release, outcomes)
 

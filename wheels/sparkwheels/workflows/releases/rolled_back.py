@@ -57,7 +57,7 @@ def withdrawn_in(
         is_same_code = release.wheels[name].code == wheel.code
         if release.wheels[name].key == wheel.key or (had_new_code and is_same_code):
             found.add(name)
-    # Some dependencies move every day, so they are blamed only if no wheel changed, and together.
+    # Some dependencies change daily. Blame them only if no wheel changed, and only as a whole set.
     added = bad.dependencies - restored.dependencies
     if not changed and added and added <= release.dependencies:
         found.add("dependencies")
@@ -67,17 +67,20 @@ def withdrawn_in(
 def _rollbacks(
     home: Home, release: Release
 ) -> Iterator[tuple[str, ReleaseSummary, ReleaseSummary]]:
-    """Yield the id and summary of each release that was rolled back, and its successor's."""
+    """Yield each rollback: the withdrawn release's id and summary, and the restored one's."""
     with catalogue.reading(home) as store:
         history = store.state(release.profile)["history"]
     for before, entry in pairwise(each for each in history if each["cpu"] == release.cpu):
         if entry["action"] == "rollback":
-            bad, restored = (_find(home, release, each["release"]) for each in (before, entry))
+            bad, restored = (
+                _summary_of(home, release, each["release"]) for each in (before, entry)
+            )
             if bad and restored:
                 yield before["release"], bad, restored
 
 
-def _find(home: Home, like: Release, release_id: str) -> ReleaseSummary | None:
+def _summary_of(home: Home, like: Release, release_id: str) -> ReleaseSummary | None:
+    """Return the summary of another release of `like`'s profile, unless nothing is left of it."""
     with suppress(OSError, ValueError):
         return ReleaseSummary.model_validate_json(_summary_file(home, release_id).read_bytes())
     if not index.release_state(home, like.profile, release_id):

@@ -13,7 +13,7 @@ from sparkwheels.util import console, files
 
 @dataclass(frozen=True)
 class Verification:
-    checked: int  # Files.
+    checked: int  # The number of files.
     repaired: list[Damage]
     remaining: list[Damage]
 
