@@ -17,11 +17,11 @@ from typing import Any
 from gunicorn.app.base import BaseApplication
 
 from sparkindex.app import create_app
-from sparkindex.settings import SETTINGS_VARIABLE, Settings
+from sparkindex.settings import SETTINGS_VARIABLE, IndexSettings
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, descriptor: int, until_stdin_closes: bool) -> None:
+    def __init__(self, settings: IndexSettings, descriptor: int, until_stdin_closes: bool) -> None:
         self._settings = settings
         self._descriptor = descriptor
         # Only the master keeps this pipe's writing end, so the pipe closes when the master dies.
@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("descriptor", type=int)
     parser.add_argument("--until-stdin-closes", action="store_true")
     arguments = parser.parse_args()
-    settings = Settings(**json.loads(os.environ.pop(SETTINGS_VARIABLE)))
+    settings = IndexSettings(**json.loads(os.environ.pop(SETTINGS_VARIABLE)))
     _Server(settings, arguments.descriptor, arguments.until_stdin_closes).run()
 
 

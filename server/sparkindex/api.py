@@ -11,7 +11,7 @@ from sparkindex import damage, names, receive, releases, responses
 from sparkindex.disk import Incoming
 from sparkindex.distribution import add_distribution
 from sparkindex.errors import Missing, Refused
-from sparkindex.settings import Settings
+from sparkindex.settings import IndexSettings
 from sparkindex.state import FileRecord, kept_release
 from sparkindex.store import SILENT_WAIT_SECONDS, Store
 
@@ -32,7 +32,7 @@ CHANGES: dict[str, Callable[..., object]] = {
 
 
 class Api:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: IndexSettings, store: Store) -> None:
         self._settings = settings
         self.store = store
 

@@ -17,14 +17,14 @@ from sparkindex.disk import NO_ROOM
 from sparkindex.errors import Locked, NotAllowed, Refused
 from sparkindex.instructions import CONSTRAINTS
 from sparkindex.pages import Pages
-from sparkindex.settings import API_VERSION, USER, Settings
+from sparkindex.settings import API_VERSION, USER, IndexSettings
 from sparkindex.store import Store
 
 Handler = Callable[..., object]
 HOST = r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?"
 
 
-def create_app(settings: Settings) -> Any:
+def create_app(settings: IndexSettings) -> Any:
     """Return the WSGI application."""
     store = Store(Path(settings.store), report_wait=partial(print, file=sys.stderr, flush=True))
     _clean_up(store)
@@ -94,7 +94,7 @@ def _clean_up(store: Store) -> None:
             path.unlink()
 
 
-def _guarded(handler: Handler, settings: Settings, needs_token: bool) -> Handler:
+def _guarded(handler: Handler, settings: IndexSettings, needs_token: bool) -> Handler:
     """Wrap a route, to check the request first and turn refusals into responses."""
 
     def guarded(**arguments: str) -> object:
@@ -127,7 +127,7 @@ def _require_valid_host() -> None:
         raise Refused("the Host header is not valid") from error
 
 
-def _authorize(settings: Settings) -> None:
+def _authorize(settings: IndexSettings) -> None:
     writing = request.method not in ("GET", "HEAD")
     if not writing and not settings.private:
         return

@@ -6,11 +6,11 @@ from sparkindex import names
 from sparkindex.state import State, pinned_hashes, wheel_hashes
 from sparkindex.store import Store
 
-Hashes = Mapping[str, str | None]
+ExpectedHashes = Mapping[str, str | None]
 """File names, each with the sha256 that it must have, or None if no manifest gives one."""
 
 
-def wheels_of(store: Store, state: State, profile: str, release: str) -> Hashes:
+def wheels_of(store: Store, state: State, profile: str, release: str) -> ExpectedHashes:
     """Return the release's own wheels."""
     if manifest := store.readable_manifest(profile, release):
         return wheel_hashes(manifest)
@@ -24,7 +24,7 @@ def metapackages_of(state: State, release: str) -> dict[str, int]:
     return {staged: 0} | {entry["metapackage"]: entry["serial"] for entry in promotions}
 
 
-def files_of(store: Store, state: State, profile: str, release: str) -> Hashes:
+def files_of(store: Store, state: State, profile: str, release: str) -> ExpectedHashes:
     """Return every stored file that the release needs."""
     manifest = store.readable_manifest(profile, release)
     locked = pinned_hashes(manifest["dependencies"]) if manifest else {}

@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 from typing import Literal, TypedDict
 
-from sparkindex.contents import Hashes, files_of, metapackages_of
+from sparkindex.contents import ExpectedHashes, files_of, metapackages_of
 from sparkindex.disk import is_intact
 from sparkindex.errors import Refused
 from sparkindex.state import State, is_manifest, is_state
@@ -70,7 +70,7 @@ def repair_release(store: Store, state: State, profile: str, release: str) -> No
     _restore_records(store, files_of(store, state, profile, release))
 
 
-def _restore_records(store: Store, files: Hashes) -> None:
+def _restore_records(store: Store, files: ExpectedHashes) -> None:
     """Store again each file whose bytes are intact, but whose record or metadata is not."""
     from sparkindex.distribution import add_distribution
 
@@ -82,14 +82,16 @@ def _restore_records(store: Store, files: Hashes) -> None:
                     add_distribution(store, filename, incoming)
 
 
-def _in_files(store: Store, files: Hashes, profile: str, release: str | None) -> list[Damage]:
+def _in_files(
+    store: Store, files: ExpectedHashes, profile: str, release: str | None
+) -> list[Damage]:
     return [
         Damage(kind="file", name=filename, sha256=sha256, profile=profile, release=release)
         for filename, sha256 in _lost(store, files).items()
     ]
 
 
-def _lost(store: Store, files: Hashes) -> Hashes:
+def _lost(store: Store, files: ExpectedHashes) -> ExpectedHashes:
     """Return the files that are not stored intact, with the sha256 of a good copy if known."""
     lost: dict[str, str | None] = {}
     for filename, expected in files.items():

@@ -10,13 +10,13 @@ from sparkindex import damage, dockerfile, listing, names, receive, responses, s
 from sparkindex.errors import Missing, Refused
 from sparkindex.manifest import constraints_txt, requirements_txt
 from sparkindex.pypiserver_backend import Pypiserver
-from sparkindex.settings import API_VERSION, Settings
+from sparkindex.settings import API_VERSION, IndexSettings
 from sparkindex.state import live
 from sparkindex.store import Store
 
 
 class Pages:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: IndexSettings, store: Store) -> None:
         self._settings = settings
         self._store = store
         self._pypiserver = Pypiserver(settings, store)

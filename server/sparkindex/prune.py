@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparkindex.contents import Hashes, files_of, wheels_of
+from sparkindex.contents import ExpectedHashes, files_of, wheels_of
 from sparkindex.damage import has_sound_state
 from sparkindex.disk import NO_ROOM
 from sparkindex.state import (
@@ -85,7 +85,7 @@ def _manifest_files(store: Store, releases: list[tuple[str, str]]) -> list[Path]
     return [path for path in (*paths, *map(copy_of, paths)) if path.exists()]
 
 
-def _unneeded_files(store: Store, needed: Hashes, released: set[str]) -> list[Path]:
+def _unneeded_files(store: Store, needed: ExpectedHashes, released: set[str]) -> list[Path]:
     """Return the records that nothing needs, followed by the bytes that no other record names.
 
     The files of dropped releases, `released`, get no grace period.

@@ -18,7 +18,7 @@ from sparkindex.distribution import add_distribution
 from sparkindex.errors import Refused
 from sparkindex.listing import IndexListing
 from sparkindex.receive import Form
-from sparkindex.settings import Settings
+from sparkindex.settings import IndexSettings
 from sparkindex.store import Store
 
 _LISTING = "sparkindex.listing"
@@ -57,7 +57,7 @@ class StoreBackend(Backend):  # type: ignore[misc]
 
 
 class Pypiserver:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: IndexSettings, store: Store) -> None:
         config = Config.default_with_overrides(
             roots=[store.root],
             backend_arg="simple-dir",

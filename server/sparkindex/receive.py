@@ -16,7 +16,7 @@ from sparkindex.disk import Incoming
 from sparkindex.distribution import MAX_METADATA_BYTES, require_identity
 from sparkindex.errors import Refused
 from sparkindex.names import parse_filename
-from sparkindex.settings import Settings
+from sparkindex.settings import IndexSettings
 
 CHUNK_BYTES = 1 << 20
 SPARE_DISK_BYTES = 16 << 20  # Left free, so that a full store can still roll back and prune.
@@ -26,7 +26,7 @@ _OTHER_DIGESTS: dict[str, Callable[[], Any]] = {
 }
 
 
-def body(settings: Settings, limit: int | None = None) -> Iterator[bytes]:
+def body(settings: IndexSettings, limit: int | None = None) -> Iterator[bytes]:
     """Yield the request's body in chunks. One that cannot fit is refused before it is read."""
     environ, limit = request.environ, limit or settings.max_bytes
     if not environ.get("CONTENT_LENGTH", "").isdecimal():
@@ -78,7 +78,7 @@ def require_digest(filename: str, expected: str, found: str) -> None:
         raise Refused(f"{filename} arrived with digest {found}, not {expected:.128}")
 
 
-def read_form(settings: Settings, incoming: Incoming) -> Form:
+def read_form(settings: IndexSettings, incoming: Incoming) -> Form:
     """Parse the request's form, and write its file to `incoming`."""
     kind, options = parse_options_header(request.environ.get("CONTENT_TYPE", ""))
     if kind != b"multipart/form-data" or not options.get(b"boundary"):

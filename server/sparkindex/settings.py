@@ -11,7 +11,7 @@ _READ_PREFIX = "read-"
 
 
 @dataclass(frozen=True)
-class Settings:
+class IndexSettings:
     store: str
     token: str = field(repr=False)
     upstream: str | None = None  # Where names that are not ours are redirected.

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from index.index_support import client_of, eventually, get, make_wheel, publish
-from sparkindex.settings import Settings
+from sparkindex.settings import IndexSettings
 from sparkwheels.index import claim, daemon
 from sparkwheels.util import console
 
@@ -54,11 +54,11 @@ def test_pages_answer_beside_a_thousand_stalled_connections(home, tmp_path, many
         for request in stalling_requests(server, tmp_path) * 200:
             connections.enter_context(stalled(server, request))
         # Well short of the time after which they would be closed.
-        assert get(client_of(server), "demo/simple/a/", timeout=Settings.stall_seconds / 2).ok
+        assert get(client_of(server), "demo/simple/a/", timeout=IndexSettings.stall_seconds / 2).ok
 
 
 def test_stalled_and_trickling_connections_are_closed(home, tmp_path, monkeypatch):
-    monkeypatch.setattr(daemon, "Settings", partial(Settings, stall_seconds=1))
+    monkeypatch.setattr(daemon, "IndexSettings", partial(IndexSettings, stall_seconds=1))
     with daemon.temporary(home, None) as server, ExitStack() as connections:
         (worker,) = psutil.Process(server.pid).children()
         for request in stalling_requests(server, tmp_path):

@@ -2,7 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
+from sparkwheels.cli.command import Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags
 from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
 from sparkwheels.core.home import Home
@@ -66,23 +66,16 @@ def export(
     timeout=BUILD_HELP["timeout"],
 )
 def pull(
-    source: str,
-    key: str = "",
-    profile: str = DEFAULT_PROFILE,
-    release: str = "",
-    engine: str = "auto",
-    platform: str = "",
-    offline: bool = False,
-    gpu: bool = True,
-    timeout: str = "0",
+    source: str, key: str = "", *, flags: ReleaseFlags, gpu: bool = True, timeout: str = "0"
 ) -> Outcome:
     """Take a release from someone's export, with no compile: verify, test and promote it."""
     from sparkwheels.cli.views import exports as views
     from sparkwheels.workflows.exports.pull import PullRequest, pull
 
-    home, name, cpu = Home.find(), profile.strip().lower(), parse_cpu(platform)
+    home, name, cpu = Home.find(), flags.profile.strip().lower(), parse_cpu(flags.platform)
+    seconds = parse_timeout(timeout)
     request = PullRequest(
-        source, key, name, cpu, release, engine, offline, gpu, parse_timeout(timeout)
+        source, key, name, cpu, flags.release, flags.engine, flags.offline, gpu, seconds
     )
     return views.pulled(home, pull(home, request))
 

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from sparkindex.settings import SETTINGS_VARIABLE, Settings
+from sparkindex.settings import SETTINGS_VARIABLE, IndexSettings
 from sparkwheels.core.home import Home
 from sparkwheels.index import address
 from sparkwheels.index.options import NO_UPSTREAM, Options, require_certificate
@@ -248,7 +248,7 @@ def _argv(listener: socket.socket) -> list[str]:
 
 
 def _environment(home: Home, server: IndexProcess) -> dict[str, str]:
-    settings = Settings(
+    settings = IndexSettings(
         store=str(home.index),
         token=server.token,
         upstream=server.upstream,
