@@ -3,6 +3,7 @@ import os
 import pytest
 
 from deploy.rig import data_layer, shell_layer
+from sparkwheels.engines.commands import EngineClient
 from sparkwheels.image import naming
 from sparkwheels.workflows.housekeeping import images, prune
 
@@ -15,7 +16,7 @@ def test_an_image_in_use_is_not_called_removed_and_goes_later(rig, home, monkeyp
     container = store("create", "--network=none", tag, "true").decode().strip()
     for name, value in store.env.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(prune, "ENGINES", [store.program])
+    monkeypatch.setattr(prune, "installed_engines", lambda: [EngineClient(store.program)])
     images.save_waiting_tags(home, [tag])
 
     for dry_run in (True, False):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.caches import jit_volumes
-from sparkwheels.engines.commands import EngineClient, working_engines
+from sparkwheels.engines.commands import EngineClient, installed_engines
 from sparkwheels.image import naming
 from sparkwheels.scripts import inspect_host
 from sparkwheels.util import console
@@ -44,7 +44,10 @@ class DiskUse:
 def disk_use(home: Home) -> list[DiskUse]:
     """Return all that takes any space, the largest first."""
     uses = [*_folders(home)]
-    for client in working_engines():
+    for client in installed_engines():
+        if problem := client.problem():
+            console.warn(f"the total leaves out {client.program}'s images and volumes: {problem}")
+            continue
         for measure in (_images, _volumes):
             try:
                 uses.append(measure(client))

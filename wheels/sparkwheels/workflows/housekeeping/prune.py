@@ -1,6 +1,5 @@
 """Free disk. The vault, and whatever a kept release needs, are never touched."""
 
-import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from sparkwheels.builder import usage
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.deploy.caches import jit_volumes
-from sparkwheels.engines.commands import ENGINES, EngineClient
+from sparkwheels.engines.commands import installed_engines
 from sparkwheels.engines.layers import REPOSITORY
 from sparkwheels.image import naming
 from sparkwheels.util import console, files
@@ -102,7 +101,7 @@ def _prune_engines(
     tags = {naming.tag(release.profile, release.id) for release in dropped}
     tags |= {tag for tag in images.waiting_tags(home) if not _is_released_again(home, tag)}
     removed, volumes, waiting = [], [], set()
-    for client in map(EngineClient, filter(shutil.which, ENGINES)):
+    for client in installed_engines():
         if client.problem():
             waiting |= tags
             continue
