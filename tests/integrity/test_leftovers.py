@@ -3,8 +3,10 @@
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 from sparkwheels.util import files
+from sparkwheels.workflows.exports import reproduce
 from sparkwheels.workflows.housekeeping.prune import prune
 
 KILLED_RUN = """
@@ -33,3 +35,13 @@ def test_prune_tells_killed_runs_from_running_ones(home):
     prune(home, keep=3, days=14, dry_run=False)
     assert [*home.root.rglob("scratch-*"), *home.root.rglob("*.partial")] == []
     assert resumable.exists()
+
+
+def test_prune_frees_a_rebuilds_home_but_not_what_it_shares(home):
+    clean = reproduce._clean_home(home, SimpleNamespace(id="0123456789ab"))
+    (home.vault / "source").write_bytes(bytes(1 << 20))
+    clean.wheels.mkdir()
+    (clean.wheels / "rebuilt.whl").write_bytes(bytes(100_000))
+    sizes = prune(home, keep=3, days=14, dry_run=False).sizes
+    assert 100_000 <= sizes[clean.root] < 1 << 20
+    assert not clean.root.exists() and (home.vault / "source").exists()

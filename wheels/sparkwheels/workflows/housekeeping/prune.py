@@ -33,7 +33,8 @@ SCRATCH_PLACES = (
     *("work", "wheels", "locks", "vault/*/partial", "vault/*/commits/*"),
     *("cache", "cache/*", "cache/environments/*"),
 )
-KEPT_FOR_DEBUGGING = ("[0-9a-f]*", "smoke-*")  # In work/, by failed builds and smoke tests.
+# What failed builds, smoke tests and index.reproduce leave in work/.
+KEPT_FOR_DEBUGGING = ("[0-9a-f]*", "smoke-*", "reproduce-*")
 
 
 @dataclass(frozen=True)
