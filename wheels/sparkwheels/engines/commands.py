@@ -312,11 +312,6 @@ def installed_engines() -> list[EngineClient]:
     return [EngineClient(program) for program in ENGINES if shutil.which(program)]
 
 
-def working_engines() -> list[EngineClient]:
-    """Return this machine's engines that answer."""
-    return [client for client in map(EngineClient, ENGINES) if not client.problem()]
-
-
 def _volume_flag(mount: Mount) -> str:
     if ":" in str(mount.source):
         raise BadInput(f"a container cannot mount {mount.source}", "Use a path without a colon.")
