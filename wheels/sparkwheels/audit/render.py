@@ -54,9 +54,7 @@ def _short(path: str) -> str:
     """Shorten a long path to its file's name, and a long name to its two ends."""
     if len(path) <= NAME_WIDTH:
         return path
-    name = PurePosixPath(path).name.partition(".")[0]
-    half = (NAME_WIDTH - 3) // 2
-    return name if len(name) <= NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
+    return console.shorten(PurePosixPath(path).name.partition(".")[0], NAME_WIDTH)
 
 
 def _row(label: str, libraries: Sequence[Library], arch: str) -> Sequence[str]:
