@@ -52,6 +52,15 @@ def test_when_everything_is_broken_every_check_still_reports(tmp_path):
     assert re.search("^downloads +ok", done.stdout, re.MULTILINE)
 
 
+@pytest.mark.parametrize("capability", ["6.1", "[N/A]"])
+def test_a_gpu_that_we_cannot_build_for_stops_no_check(tmp_path, home, monkeypatch, capability):
+    script = f"case $1 in --query-gpu=*) echo '580.95.05, {capability}, GeForce GTX 1080';; esac"
+    monkeypatch.setenv("PATH", program(tmp_path / "bin", "nvidia-smi", script)["PATH"])
+    checks = {check.name: check for check in examine(DoctorRequest(home, "demo", engine="host"))}
+    assert checks["gpu"].detail == f"GeForce GTX 1080 ({capability})"
+    assert checks["environment"].status == "ok"
+
+
 def test_a_check_that_crashes_and_an_index_that_hangs_stop_no_other(home, monkeypatch):
     monkeypatch.setattr(machine, "memory", lambda node: 1 / 0)
     monkeypatch.setattr(index_lookup, "TIMEOUT_SECONDS", 0.2)

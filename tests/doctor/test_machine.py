@@ -41,6 +41,12 @@ def test_the_release_must_be_for_this_gpu(arch, status):
     assert machine.gpu(spark(), release(arch=(arch,))).status == status
 
 
+def test_no_release_is_for_a_gpu_that_is_too_old():
+    node = spark(gpus=[{"name": "GeForce GTX 1080", "driver": "580.95.05", "capability": "6.1"}])
+    finding = machine.gpu(node, release(arch=("12.1a",)))
+    assert finding.status == "failed" and finding.detail.endswith("is for 12.1a")
+
+
 def test_a_gpu_that_containers_cannot_get():
     assert machine.gpu_runtime(spark()).status == "ok"
     finding = machine.gpu_runtime(spark(engine=DOCKER | {"passes_gpus": False}))

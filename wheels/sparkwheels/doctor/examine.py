@@ -160,8 +160,8 @@ def _installed(target: ExaminedEnvironment | None, node: Node, request: DoctorRe
 
 
 def _arch(node: Node, release: Release | None) -> Arch:
-    if node.gpus:
-        arch = Arch.parse(node.gpus[0].capability)
+    """Return the arch for the recipes' checks to compile for: the GPU's, or else the release's."""
+    if node.gpus and (arch := machine.arch_of(node.gpus[0])):
         return arch._replace(suffix="a") if arch.major >= 9 else arch
     return Arch.parse(release.arch[-1]) if release else GB10.arch
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sparkwheels.core.platforms import Arch
 from sparkwheels.core.release import Release
-from sparkwheels.deploy.hosts.nodes import Node
+from sparkwheels.deploy.hosts.nodes import Gpu, Node
 from sparkwheels.engines.emulation import require_emulator
 from sparkwheels.image.naming import DRIVER_LABEL, RELEASE_LABEL
 from sparkwheels.recipes.doctor import CheckResult, listing
@@ -42,7 +42,7 @@ def gpu(node: Node, release: Release | None) -> CheckResult:
     if not node.gpus:
         return CheckResult("warning", "no NVIDIA GPU: this host can build, but not serve")
     names = ", ".join(dict.fromkeys(f"{each.name} ({each.capability})" for each in node.gpus))
-    if release and not all(_runs_on(release, each.capability) for each in node.gpus):
+    if release and not all(_runs_on(release, each) for each in node.gpus):
         return CheckResult(
             "failed",
             f"{names}, but release {release.id} is for {', '.join(release.arch)}",
@@ -51,8 +51,17 @@ def gpu(node: Node, release: Release | None) -> CheckResult:
     return CheckResult("ok", names)
 
 
-def _runs_on(release: Release, capability: str) -> bool:
-    return any(Arch.parse(built).runs_on(Arch.parse(capability)) for built in release.arch)
+def arch_of(gpu: Gpu) -> Arch | None:
+    """Return a GPU's arch, or None if it is older than any that we build for, or not told."""
+    try:
+        return Arch.parse(gpu.capability)
+    except ValueError:
+        return None
+
+
+def _runs_on(release: Release, gpu: Gpu) -> bool:
+    arch = arch_of(gpu)
+    return arch is not None and any(Arch.parse(built).runs_on(arch) for built in release.arch)
 
 
 def gpu_runtime(node: Node) -> CheckResult:
