@@ -102,6 +102,13 @@ def test_no_engine_is_a_warning_but_one_that_does_not_answer_fails():
     assert status(engine=None, engine_complaints=["docker: permission denied"]) == "failed"
 
 
+@pytest.mark.parametrize(
+    ("said", "advice"), [("permission denied", "usermod -aG docker"), ("no daemon", "start it")]
+)
+def test_the_advice_fits_dockers_complaint(said, advice):
+    assert advice in machine.engine(spark(engine_complaints=[f"docker: {said}"]), "auto").hint
+
+
 def test_the_link_between_sparks():
     assert "200 Gb/s, with RDMA" in agreement.link([spark(1), spark(2)]).detail
     assert agreement.link([spark(1), spark(2, rdma_devices=False)]).status == "warning"

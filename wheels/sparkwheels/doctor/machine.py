@@ -30,7 +30,9 @@ def engine(node: Node, choice: str) -> CheckResult:
     detail = f"{found.program} {found.version}"
     if node.engine_complaints:
         said = "; ".join(node.engine_complaints)
-        hint = "To use Docker, start it and join the group `docker`."
+        hint = "To use Docker, start it."
+        if "permission denied" in said.lower():
+            hint = "To use Docker, run `sudo usermod -aG docker $USER`, and log in again."
         return CheckResult("warning", f"{detail}, because Docker does not answer ({said})", hint)
     return CheckResult("ok", detail)
 
