@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from sparkwheels import profile
@@ -85,6 +87,15 @@ def test_a_new_source_replaces_all_of_the_old_one(load):
     child = 'extends = "parent"\n[components.hello]\nsdist = "hello==2"'
     hello = load(child, parent=f'{GIT}version = "1.0"').components["hello"]
     assert (hello.git, hello.ref, hello.version, hello.sdist) == ("", "HEAD", "", "hello==2")
+
+
+def test_an_images_file_can_change_between_a_download_and_a_local_file(load):
+    download = f'[image.files."/a"]\nurl = "https://example.org/a"\nsha256 = "{"0" * 64}"\n'
+    local = '[image.files."/a"]\npath = "~/a"\n'
+    image = load(f'extends = "parent"\n{local}', parent=GIT + download).image
+    assert (image.local_files(), image.downloads()) == ({"/a": Path.home() / "a"}, {})
+    image = load(f'extends = "parent"\n{download}', parent=GIT + local).image
+    assert (image.local_files(), image.downloads()["/a"].url) == ({}, "https://example.org/a")
 
 
 def test_drop_takes_components_settings_and_items(load):

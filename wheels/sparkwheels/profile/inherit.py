@@ -59,7 +59,9 @@ def merge(parent: Table, child: Table) -> Table:
     for key, value in child.items():
         inherited = parent.get(key)
         if isinstance(inherited, dict) and isinstance(value, dict):
-            value = merge(inherited, value)
+            # An entry of [image.files] is a download or a local file, never a mix of the two.
+            changes_kind = key.startswith("/") and ("path" in inherited) != ("path" in value)
+            value = value if changes_kind else merge(inherited, value)
         elif isinstance(inherited, list) and isinstance(value, list) and key != "arch":
             value = [*inherited, *(item for item in value if item not in inherited)]
         result[key] = value

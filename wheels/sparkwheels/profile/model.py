@@ -95,8 +95,8 @@ class Image(Frozen):
         return {place: file for place, file in self.files.items() if isinstance(file, Download)}
 
     def local_files(self) -> dict[str, Path]:
-        files = self.files.items()
-        return {place: Path(file.path) for place, file in files if isinstance(file, LocalFile)}
+        local = {place: file for place, file in self.files.items() if isinstance(file, LocalFile)}
+        return {place: Path(file.path).expanduser() for place, file in local.items()}
 
 
 class Profile(Frozen):
