@@ -4,6 +4,7 @@ import pytest
 
 from sparkwheels import profile
 from sparkwheels.core.platforms import Arch
+from sparkwheels.profile.defaults import default_profile
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util.errors import BadInput
 from workspace import HELLO
@@ -47,6 +48,9 @@ def test_files_as_editors_save_them(load, saved):
     [
         ("arch = ", "line 1|end of document"),
         ("", "no components"),
+        (f"format =\u00a01\n{HELLO}", "line 1.*a no-break space"),
+        (f"format = 1\narch = \u201c9.0a\u201d\n{HELLO}", "line 2.*curly quotes"),
+        (f"```toml\n{HELLO}```", "line 1.*a Markdown fence"),
         (f'arhc = "9.0a"\n{HELLO}', "unknown key 'arhc'. Did you mean 'arch'"),
         (f'arch = "blackwell"\n{HELLO}', "arch: 'blackwell' is not a GPU architecture"),
         (f'driver = "new"\n{HELLO}', "driver: .*integer.*'new'"),
@@ -69,6 +73,14 @@ def test_files_as_editors_save_them(load, saved):
 def test_a_fault_names_its_file_and_cause(load, text, expected):
     with pytest.raises(BadInput, match=rf"demo\.toml: .*({expected})"):
         load(text)
+
+
+def test_an_empty_default_profile_names_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SPARKWHEELS_PROFILE", raising=False)
+    Path("sparkwheels.toml").write_text('profile = ""\n')
+    with pytest.raises(BadInput, match=r"sparkwheels\.toml: profile is empty"):
+        default_profile()
 
 
 def test_a_parents_fault_names_the_parent(load):

@@ -1,14 +1,14 @@
 """sparkwheels.toml: what a workspace sets once, so that no command has to repeat it."""
 
 import os
-import tomllib
 from pathlib import Path
 
 from pydantic import field_validator
 
 from sparkwheels.profile.inherit import normalise
-from sparkwheels.profile.user_files import Format, parsing, rewriting, spelling
+from sparkwheels.profile.user_files import Format, parse_toml, parsing, rewriting, spelling
 from sparkwheels.util import files
+from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import Frozen
 
 DEFAULTS_FILE = Path("sparkwheels.toml")
@@ -41,13 +41,16 @@ def read_defaults() -> WorkspaceDefaults:
     if not DEFAULTS_FILE.exists():
         return WorkspaceDefaults()
     with parsing(DEFAULTS_FILE, "Correct it; docs/guides/profiles.md shows what it can hold."):
-        table = tomllib.loads(files.read_text(DEFAULTS_FILE))
+        table = parse_toml(files.read_text(DEFAULTS_FILE))
         return WorkspaceDefaults.model_validate(normalise(table))
 
 
 def default_profile() -> str:
     """Return the profile for a command that has no --profile."""
-    return os.environ.get(PROFILE_VARIABLE, "").strip() or read_defaults().profile
+    name = os.environ.get(PROFILE_VARIABLE, "").strip() or read_defaults().profile.strip()
+    if not name:
+        raise BadInput(f"{DEFAULTS_FILE}: profile is empty", "Name one, or delete that line.")
+    return name
 
 
 def store_profile(name: str) -> None:

@@ -1,7 +1,6 @@
 """Read a profile and those that it extends. Every error names the file and the setting."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from pydantic_core import ErrorDetails
 from sparkwheels.profile.drop import drop_all
 from sparkwheels.profile.inherit import Table, inherit, normalise
 from sparkwheels.profile.model import NAME, Profile
-from sparkwheels.profile.user_files import parsing
+from sparkwheels.profile.user_files import parse_toml, parsing
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
@@ -67,7 +66,7 @@ def _chain(workspace: Workspace, name: str, texts: Mapping[Path, str]) -> dict[P
         raise BadInput(f"{path}: a profile's name goes into URLs", "Use letters, digits, - and _.")
     while True:
         with parsing(path, "Profiles are TOML; see docs/guides/profiles.md."):
-            table = normalise(tomllib.loads(texts.get(path) or files.read_text(path)))
+            table = normalise(parse_toml(texts.get(path) or files.read_text(path)))
         chain[path] = _resolve_paths(table, path)
         if "extends" not in table:
             return chain

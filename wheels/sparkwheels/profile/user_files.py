@@ -1,16 +1,21 @@
 """Rules for the files that users write by hand."""
 
+import re
 import shutil
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import webencodings
 from pydantic import BeforeValidator, ValidationError
 
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
+
+# What comes along when text is copied from a web page or a chat.
+PASTED = {"\u00a0": "a no-break space", "\u201c": "curly quotes", "```": "a Markdown fence"}
 
 
 def check_format(given: object) -> int:
@@ -38,6 +43,18 @@ def parsing(path: Path, hint: str) -> Iterator[None]:
         raise BadInput(": ".join(filter(None, words)), hint) from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: {error}", hint) from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. If the line that fails has a sign of having been pasted, the error names it."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        if signs := [name for sign, name in PASTED.items() if sign in line]:
+            raise ValueError(f"{error}: that line has {signs[0]}") from None
+        raise
 
 
 def spelling(keys: Iterable[str], key: str) -> str:
