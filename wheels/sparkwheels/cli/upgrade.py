@@ -58,8 +58,7 @@ def upgrade(
         int(percent),
         component,
         to,
-        is_default_profile=project.name == DEFAULT_PROFILE,
-        drift=float(drift),
+        float(drift),
     )
     done = upgrade(project, request)
     for note in done.update.notes:

@@ -75,9 +75,7 @@ def current_lock(
     return lock
 
 
-def reread_metadata(
-    project: Project, lock: Lock, names: Collection[str], *, save: bool = False
-) -> Lock:
+def reread_metadata(project: Project, lock: Lock, names: Collection[str]) -> Lock:
     """Return the lock, with computed metadata of these components read again. No pin moves.
 
     A build backend may take a version or a dependency from any file, and the lock watches only a
@@ -92,15 +90,14 @@ def reread_metadata(
     new = refresh.refresh(context, lock.model_copy(update={"components": components}))
     if new != lock:
         demands.require_agreement(context, new)
-        if save:
-            save_changes(project, lock, new)
     return new
 
 
 def lock_thoroughly(project: Project) -> Lock:
     """Update and save the lock, with all computed metadata read again and the base image pinned."""
     current = current_lock(project)
-    lock = reread_metadata(project, current, current.components, save=True)
+    lock = reread_metadata(project, current, current.components)
+    save_changes(project, current, lock)
     with_base = pin_base(project, lock)
     if with_base != lock:
         # Save only the base images, so that another run's changes to the pins survive.

@@ -16,6 +16,7 @@ from sparkwheels.builder.budget import Budget
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.deploy.containers.launch import LaunchOptions
+from sparkwheels.profile.defaults import SHIPPED_DEFAULT
 from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, about, raise_all
@@ -39,7 +40,6 @@ class UpgradeRequest:
     tolerance: int  # How much slower than the live release a model may be, in per cent.
     component: str = ""  # This and `to` are those of pins.update.
     to: str = ""
-    is_default_profile: bool = False
     drift: float = 0.1  # How far a model's logprobs may move on average, beyond their own noise.
 
 
@@ -117,7 +117,7 @@ def upgrade(project: Project, request: UpgradeRequest) -> Upgrade:
         if result.is_new:
             for each in filter(None, [live, release]):
                 rolled_back.remember(home, each)
-            tags = usual_tags(project, release, request.is_default_profile)
+            tags = usual_tags(project, release, project.name == SHIPPED_DEFAULT)
             build_image(update.project, release, tags)  # It exists by now, and only gets its tags.
     return result
 
