@@ -37,7 +37,7 @@ VALUES: dict[str, Callable[[], Iterable[str]]] = {
     "--platform": PLATFORMS.values,
     **dict.fromkeys(("--profile", "profiles.use"), _profiles),
     **dict.fromkeys(("models.serve", "models.check", "models.download"), _recipes),
-    **dict.fromkeys(("models.stop", "models.logs", "models.bench"), _servers),
+    **dict.fromkeys(("models.stop", "models.logs", "models.bench", "models.key"), _servers),
 }
 
 
