@@ -243,3 +243,9 @@ def test_a_password_reaches_neither_an_error_nor_its_json(run, monkeypatch):
 )
 def test_which_variables_stay_off_a_command_line(name, value, is_hidden):
     assert bool(urls.with_passwords({name: value})) == is_hidden
+
+
+@pytest.mark.parametrize("name", ["HF_TOKEN", "ngc_key", "DB_PASSWD", "AWS_ACCESS_KEY_ID"])
+def test_a_variable_is_known_for_a_secret_by_its_name(name):
+    assert urls.is_secret(name, "x")
+    assert not urls.is_secret("TIKTOKEN_ENCODINGS_BASE", "x")

@@ -192,6 +192,8 @@ def test_a_shipped_profile_survives_being_flattened(name, home, tmp_path):
     [
         ('[components.a]\ngit = "{root}"', "the source of a is on this machine"),
         ('[components.a]\nsdist = "a==1"\nenv.HF_TOKEN = "x"', "sets HF_TOKEN"),
+        ('[components.a]\nsdist = "a==1"\nenv.AWS_ACCESS_KEY_ID = "x"', "sets AWS_ACCESS_KEY_ID"),
+        ('[components.a]\nsdist = "a==1"\nenv.NGC_KEY = "x"', "sets NGC_KEY"),
         ('[components.a]\nsdist = "a==1"\nenv.CFLAGS = "-I{root}/inc"', "the workspace's path"),
     ],
 )

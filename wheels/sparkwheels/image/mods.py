@@ -20,7 +20,6 @@ from sparkwheels.util.frozen import fingerprint
 MOUNT = "/run/sparkwheels-mods"
 KEY_LABEL = f"{naming.MODS_LABEL}.key"  # Identifies the mods, whichever image lies under them.
 ASKS_FOR_GPU = rb"torch\.cuda|nvidia-smi"
-SECRET_NAME = r"(?i)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$|SECRET_|KEY_ID"
 
 
 def add_mods(
@@ -39,7 +38,7 @@ def add_mods(
     script = SCRIPTS / "apply_mods.py"
     folders = {f"{MOUNT}/{n}/{mod.name}": mod.resolve() for n, mod in enumerate(mods.values())}
     names = ", ".join(mod.name for mod in mods.values())
-    variables = {name: value for name, value in env.items() if not _is_secret(name, value)}
+    variables = {name: value for name, value in env.items() if not urls.is_secret(name, value)}
     driver = _driver_if_needed(mods.values())
     content = [files.sha256(script), variables, driver, *map(_contents, folders.values())]
     with home.scratch("mods") as scratch:
@@ -76,10 +75,6 @@ def _driver_if_needed(folders: Iterable[Path]) -> str | None:
         return None
     gpus, _ = inspect_host.nvidia_smi("--query-gpu=name,driver_version")
     return gpus[0][1] if gpus else None
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return bool(re.search(SECRET_NAME, name)) or urls.has_password(value)
 
 
 def _how_to_skip(mods: Mapping[str, Path], output: str) -> str:

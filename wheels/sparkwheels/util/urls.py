@@ -1,4 +1,4 @@
-"""Keep the credentials in URLs out of locks, messages and command lines."""
+"""Keep the credentials in URLs and variables out of locks, messages and command lines."""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ _BARE_PROXY = re.compile(r"[^\s/:@]+:[^\s/]+@[^\s/@]+/?")  # A proxy's address m
 _NAMES_A_SERVER = re.compile(
     r"(?!DOCKER|CONTAINER|PODMAN|LD_)\w+_(proxy|url|uri|endpoint|index)", re.IGNORECASE
 )
+SECRET_NAME = re.compile(r"(?i)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$|SECRET_|KEY_ID")
 
 
 def redact_url(url: str) -> str:
@@ -35,6 +36,11 @@ def hide_passwords(text: str) -> str:
 def has_password(text: str) -> bool:
     """Say whether the text holds a URL with credentials. A user name alone may be a token."""
     return hide_passwords(text) != text or bool(_BARE_PROXY.fullmatch(text))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Say whether a variable must stay off command lines, and out of images and our output."""
+    return bool(SECRET_NAME.search(name)) or has_password(value)
 
 
 def with_passwords(variables: Mapping[str, str]) -> dict[str, str]:

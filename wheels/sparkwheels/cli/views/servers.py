@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from sparkwheels.cli import hints
 from sparkwheels.cli.command import Outcome
-from sparkwheels.deploy.containers.launch import ContainerPlan, is_secret
+from sparkwheels.deploy.containers.launch import ContainerPlan
 from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.scripts.api_client import COMPLETIONS, QUESTIONS, TRANSCRIPTIONS
 from sparkwheels.serving import vllm_flags
@@ -18,6 +18,7 @@ from sparkwheels.serving.running.request import ServeRequest
 from sparkwheels.serving.running.servers import Server
 from sparkwheels.util import console
 from sparkwheels.util.process import quote
+from sparkwheels.util.urls import is_secret
 
 if TYPE_CHECKING:
     from sparkwheels.serving.running.status import ServerStatus

@@ -20,7 +20,6 @@ from sparkwheels.util.errors import BadInput, Failure
 MODELS = "/root/.cache/huggingface"
 OPEN_FILES = 1 << 20  # Engines may start a container with 1,024, which large models exceed.
 LOG_BYTES = 32_000_000  # What the engine keeps of a container's output.
-SECRET_NAME = r"(?i).*(TOKEN|KEY|SECRET|PASSWORD)"
 # Exits with 0 if the first NCCL that it finds has the setting that a ring needs.
 NCCL_KNOWS_RINGS = (
     "for file in /opt/venv/lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2"
@@ -79,17 +78,12 @@ def parse_options(
     variables, secrets = _parse_variables(env)
     for name, value in host_list.env.items():
         if name not in variables and name not in secrets:
-            (secrets if is_secret(name, value) else variables)[name] = value
+            (secrets if urls.is_secret(name, value) else variables)[name] = value
     mounts = tuple(_parse_volume(volume, hosts) for volume in volumes)
     interfaces = tuple(interface.replace(",", " ").split())
     control = "" if interfaces else host_list.control_interface
     port = host_list.master_port
     return LaunchOptions(hosts, engine, interfaces, control, variables, secrets, mounts, port)
-
-
-def is_secret(name: str, value: str) -> bool:
-    """Say whether a variable must stay off command lines, and out of our output."""
-    return bool(re.fullmatch(SECRET_NAME, name)) or urls.has_password(value)
 
 
 def place(reference: str, options: LaunchOptions) -> list[Placement]:
@@ -126,7 +120,7 @@ def plan_container(
     caches = {"HF_HOME": MODELS, **jit_volumes.VARIABLES}
     env = {**caches, **(link.variables() if link else {}), **spec.env, **options.env}
     # Only the user's own variables may enter the environment of the engine's client.
-    hidden = {name: value for name, value in options.env.items() if is_secret(name, value)}
+    hidden = {name: value for name, value in options.env.items() if urls.is_secret(name, value)}
     rdma = link is not None and _has_rdma(node, link)
     open_files = node.open_files if 0 < node.open_files < OPEN_FILES else OPEN_FILES
     # A rootless engine cannot raise a limit: the user's own applies.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sparkwheels.core.release import Release
 from sparkwheels.exports.catalog import MANIFEST
 from sparkwheels.index import address, daemon
-from sparkwheels.util import console, files
+from sparkwheels.util import console, files, urls
 from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.frozen import fingerprint
 from sparkwheels.workflows.exports import definition, portable
@@ -52,7 +52,7 @@ def _require_portable(project: Project, found: definition.Definition) -> None:
                 "Name it by a URL that others can reach, or with `path`, and build again.",
             )
     for name, recipe in settings.components.items():
-        if secrets := list(filter(portable.SECRET_NAME.search, recipe.env)):
+        if secrets := list(filter(urls.SECRET_NAME.search, recipe.env)):
             raise BadInput(
                 f"components.{name}.env sets {secrets[0]}, which its wheel would publish",
                 "Take it out of the profile, and build again.",

@@ -10,8 +10,8 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.profile import Profile
 from sparkwheels.sources import redact_url
 from sparkwheels.util import paths
+from sparkwheels.util.urls import SECRET_NAME
 
-SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|(API|ACCESS|PRIVATE)_KEY)$", re.IGNORECASE)
 # A URL, or git's host:path.
 _REMOTE = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*://|[\w.@-]+:)", re.IGNORECASE)
 # The folders of a path that starts a word.
