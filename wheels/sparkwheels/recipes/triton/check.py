@@ -26,9 +26,10 @@ def compile_kernel(context: dict[str, Any]) -> str:
     for arch in context["arch"]:
         capability = int(re.sub(r"\D", "", arch))
         kernel = triton.compile(source, target=GPUTarget("cuda", capability, 32))
-        made += re.findall(rf"^\.target (sm_{capability}a?)\b", kernel.asm["ptx"], re.MULTILINE)
-        if not kernel.asm["cubin"].startswith(b"\x7fELF") or not made:
+        target = re.search(rf"^\.target (sm_{capability}a?)\b", kernel.asm["ptx"], re.MULTILINE)
+        if not kernel.asm["cubin"].startswith(b"\x7fELF") or not target:
             raise RuntimeError(f"Triton made no machine code for {arch}")
+        made.append(target[1])
     return ", ".join(made)
 
 
