@@ -45,3 +45,12 @@ def test_prune_frees_a_rebuilds_home_but_not_what_it_shares(home):
     sizes = prune(home, keep=3, days=14, dry_run=False).sizes
     assert 100_000 <= sizes[clean.root] < 1 << 20
     assert not clean.root.exists() and (home.vault / "source").exists()
+
+
+def test_prune_does_not_count_a_file_that_stays_under_another_name(home):
+    failed = home.work / "0123456789ab"
+    for name in ("kept", "twice"):
+        files.save(failed / name, bytes(100_000))
+    files.link_or_copy(failed / "kept", home.vault / "source")
+    files.link_or_copy(failed / "twice", failed / "again")
+    assert prune(home, keep=3, days=14, dry_run=True).sizes[failed] // 100_000 == 1

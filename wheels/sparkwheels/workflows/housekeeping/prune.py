@@ -1,6 +1,7 @@
 """Free disk. The vault, and whatever a kept release needs, are never touched."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,12 +88,15 @@ def _matching(root: Path, patterns: Iterable[str]) -> list[Path]:
 
 
 def _sizes(paths: list[Path]) -> Iterator[int]:
-    """Yield each path's size. A file with several hard links counts once."""
-    seen: set[int] = set()
+    """Yield what deleting each path in turn frees. A file is freed with its last hard link."""
+    links_gone: Counter[int] = Counter()
     for path in paths:
-        found = {s.st_ino: s.st_size for s in map(Path.lstat, (path, *path.rglob("*")))}
-        yield sum(size for inode, size in found.items() if inode not in seen)
-        seen.update(found)
+        freed = 0
+        for status in map(Path.lstat, (path, *path.rglob("*"))):
+            links_gone[status.st_ino] += 1
+            if links_gone[status.st_ino] == status.st_nlink:
+                freed += status.st_size
+        yield freed
 
 
 def _prune_engines(
