@@ -5,6 +5,7 @@ import pytest
 from sparkwheels import profile
 from sparkwheels.core.platforms import Arch
 from sparkwheels.profile.defaults import default_profile
+from sparkwheels.profile.inherit import normalise
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util.errors import BadInput
 from workspace import HELLO
@@ -125,3 +126,8 @@ def test_a_path_is_relative_to_the_workspace_wherever_we_run(load, workspace):
 def test_components_come_after_what_they_need(load):
     text = '[components.a]\npath = "a"\nneeds = ["b"]\n[components.b]\npath = "b"'
     assert load(text).in_order() == ["b", "a"]
+
+
+def test_components_that_differ_only_in_letter_case_are_refused():
+    with pytest.raises(ValueError, match="letter case"):
+        normalise({"components": {"A": {"sdist": "a"}, "a": {"sdist": "b"}}})

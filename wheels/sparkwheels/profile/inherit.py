@@ -21,9 +21,12 @@ def normalise(table: Table) -> Table:
         if key in result:
             raise ValueError(f"{key} is set twice")
         if key == "components" and isinstance(value, dict):
-            value = {
+            named = {
                 n.lower(): normalise(c) if isinstance(c, dict) else c for n, c in value.items()
             }
+            if len(named) < len(value):
+                raise ValueError("two components differ only in the letter case of their names")
+            value = named
         elif isinstance(value, dict) and key not in FREE_FORM:
             value = normalise(value)
         elif isinstance(value, list):
