@@ -13,8 +13,8 @@ from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.scripts import api_client
 from sparkwheels.serving.running import readiness, status
 from sparkwheels.serving.running.servers import Server
-from sparkwheels.serving.running.timing import Stopwatch
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.timing import Stopwatch
 
 STAND_IN = Path(__file__).with_name("stand_in_vllm.py")
 
@@ -93,6 +93,6 @@ def test_the_logs_milestones_divide_a_starts_time(monkeypatch):
         "INFO [monitor.py:21] torch.compile took 24.00 s in total",
         "INFO [monitor.py:21] [eagle_head] torch.compile took 3.00 s in total",
     ):
-        stopwatch.read(line)
+        readiness.time_phases(stopwatch, line)
     monkeypatch.undo()
     assert stopwatch.seconds == {"imports and set-up": 60, "weights": 5, "torch.compile": 28}

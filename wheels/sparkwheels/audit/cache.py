@@ -5,8 +5,6 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from sparkwheels.util import files
 from sparkwheels.util.frozen import Frozen, fingerprint
 
@@ -30,11 +28,8 @@ class Cache:
     settings: str  # Whatever else changes what is read.
 
     def get(self, model: type[Value], digest: str) -> Value | None:
-        try:
-            path = self._path(model, digest)
-            return model.model_validate_json(path.read_bytes()) if path else None
-        except (FileNotFoundError, ValidationError):
-            return None
+        path = self._path(model, digest)
+        return model.read_if_sound(path) if path else None
 
     def put(self, value: Value, digest: str) -> Value:
         if path := self._path(type(value), digest):

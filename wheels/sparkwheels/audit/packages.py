@@ -13,6 +13,7 @@ from sparkwheels.audit.contents import Contents
 from sparkwheels.audit.report import Finding
 from sparkwheels.audit.upstream import MatchedSet
 from sparkwheels.core.platforms import PLATFORMS
+from sparkwheels.util.console import listing
 from sparkwheels.util.errors import BadInput
 
 # The newest symbol versions in Ubuntu 24.04: glibc 2.39, and GCC 14's libstdc++.
@@ -70,12 +71,14 @@ def identity_findings(package: Package) -> Iterator[Finding]:
         f"it requires {x!r}, which is malformed" for x in contents.requires if not _requirement(x)
     ]
     if faults:
-        yield Finding(id=f"metadata:{package.name}", message=f"{filename}: {_first_few(faults)}")
+        message = f"{filename}: {listing(faults, SHOWN_FAULTS, '; ')}"
+        yield Finding(id=f"metadata:{package.name}", message=message)
     if _tags(contents.tags) != package.tags:
         message = f"{filename}: its WHEEL file says {', '.join(contents.tags) or 'nothing'}"
         yield Finding(id=f"tag:{package.name}", message=message)
     if contents.record_faults:
-        message = f"{filename} differs from its RECORD: {_first_few(contents.record_faults)}"
+        changes = listing(contents.record_faults, SHOWN_FAULTS, "; ")
+        message = f"{filename} differs from its RECORD: {changes}"
         yield Finding(id=f"record:{package.name}", message=message)
 
 
@@ -175,8 +178,3 @@ def _requirement(text: str) -> Requirement | None:
         return Requirement(" ".join(text.split()))
     except InvalidRequirement:
         return None
-
-
-def _first_few(faults: Sequence[str]) -> str:
-    more = len(faults) - SHOWN_FAULTS
-    return "; ".join(faults[:SHOWN_FAULTS]) + (f"; and {more:,} more" if more > 0 else "")

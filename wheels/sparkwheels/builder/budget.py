@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 
 GIB = 1 << 30
 UNITS = {"m": 1 << 20, "g": GIB, "t": 1 << 40}
@@ -27,10 +28,8 @@ class Budget:
 
         The default is every core, and the free memory less a reserve.
         """
-        if jobs and not (jobs.strip().isdecimal() and int(jobs) > 0):
-            raise BadInput(f"--jobs is {jobs!r}", "Give a whole number, 1 or more.")
-        cores = len(os.sched_getaffinity(0))
-        return cls(int(jobs or cores), parse_memory(memory) if memory else spare_memory())
+        cores = whole_number("--jobs", jobs, 1) if jobs else len(os.sched_getaffinity(0))
+        return cls(cores, parse_memory(memory) if memory else spare_memory())
 
 
 def parse_memory(text: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from sparkwheels import index
 from sparkwheels.builder import parts, store
@@ -17,13 +17,10 @@ from sparkwheels.exports.caches import Caches
 from sparkwheels.exports.errors import Untrusted
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.parallel import in_parallel
 
 if TYPE_CHECKING:
     from sparkwheels.exports.reader import Export
-
-PARALLEL_FETCHES = 4
-Item = TypeVar("Item")
-Fetched = TypeVar("Fetched")
 
 
 def find_or_fetch(
@@ -102,16 +99,6 @@ def _fetch_each(
 ) -> dict[str, Result]:
     results = zip(targets, in_parallel(fetch, targets), strict=True)
     return {target.name: result for target, result in results if result}
-
-
-def in_parallel(fetch: Callable[[Item], Fetched], items: Sequence[Item]) -> list[Fetched]:
-    if not items:
-        return []
-    # Its threads are daemons, so Ctrl-C does not wait for a download to end.
-    from multiprocessing.pool import ThreadPool
-
-    with ThreadPool(PARALLEL_FETCHES) as pool:
-        return pool.map(fetch, items, chunksize=1)
 
 
 def _fetch_from_caches(home: Home, caches: Caches, target: Target) -> Result | None:

@@ -45,7 +45,7 @@ def find(home: Home, target: Target, *, verify: bool = False) -> Result | None:
     A file with its recorded size and time is trusted, unless `verify` is set.
     """
     folder = home.wheels / target.key
-    entry = _entry(folder)
+    entry = StoredWheel.read_if_sound(folder / ENTRY)
     if entry is None:
         return None
     if not _is_intact(folder / entry.filename, entry, verify):
@@ -97,7 +97,7 @@ def parts_of(home: Home, key: str) -> list[Path]:
 
 
 def entries(home: Home) -> Iterator[StoredWheel]:
-    return filter(None, map(_entry, home.wheels.glob("[!.]*")))
+    return filter(None, map(StoredWheel.read_if_sound, home.wheels.glob(f"[!.]*/{ENTRY}")))
 
 
 def reasons(home: Home, target: Target) -> list[str]:
@@ -118,13 +118,6 @@ def reasons(home: Home, target: Target) -> list[str]:
     newest_first = sorted(entries(home), key=lambda entry: -entry.modified)
     earlier = [changes(entry.record) for entry in newest_first if entry.filename.startswith(prefix)]
     return min(earlier, key=len, default=["never built here"]) or ["its file is missing or damaged"]
-
-
-def _entry(folder: Path) -> StoredWheel | None:
-    try:
-        return StoredWheel.model_validate_json((folder / ENTRY).read_bytes())
-    except (OSError, ValueError):
-        return None
 
 
 def _is_intact(path: Path, entry: StoredWheel, verify: bool) -> bool:

@@ -1,10 +1,11 @@
 """The task that measures a running server."""
 
 from sparkwheels.cli.command import Outcome, command
-from sparkwheels.cli.models import NAME_HELP, whole_number
+from sparkwheels.cli.models import NAME_HELP
 from sparkwheels.core.home import Home
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
+from sparkwheels.util.numbers import whole_number
 
 MOST_CLIENTS = 256
 

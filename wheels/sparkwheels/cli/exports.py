@@ -4,10 +4,11 @@ from typing import get_args
 
 from sparkwheels.cli.command import Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags
-from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
+from sparkwheels.cli.wheels import BUILD_HELP
 from sparkwheels.core.home import Home
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.util.errors import BadInput, suggest
+from sparkwheels.util.numbers import whole_number
 
 
 @command("index.key", private="Print the private key, to back it up or to give to CI as a secret.")
@@ -73,7 +74,7 @@ def pull(
     from sparkwheels.workflows.exports.pull import PullRequest, pull
 
     home, name, cpu = Home.find(), flags.profile.strip().lower(), parse_cpu(flags.platform)
-    seconds = parse_timeout(timeout)
+    seconds = whole_number("--timeout", timeout)
     request = PullRequest(
         source, key, name, cpu, flags.release, flags.engine, flags.offline, gpu, seconds
     )

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags
-from sparkwheels.cli.wheels import BUILD_HELP, parse_timeout
+from sparkwheels.cli.wheels import BUILD_HELP
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 
 if TYPE_CHECKING:
     from sparkwheels.publish.smoke import checks
@@ -23,6 +24,23 @@ def _save(file: str, report: str) -> None:
         console.say(f"Wrote {file}, which can be pasted into a bug report")
 
 
+@command("image.base")
+def base(profile: str = DEFAULT_PROFILE, engine: str = "auto", platform: str = "") -> Outcome:
+    """Pull the profile's base image, and build on it in place of a bootstrapped one."""
+    from sparkwheels import engines
+    from sparkwheels.engines import base_image
+    from sparkwheels.workflows.project import Project
+
+    project = Project.open(profile, engine, platform)
+    if project.base == base_image.BOOTSTRAP:
+        hint = "Take `image` out of its [base] table to use the default."
+        raise BadInput(f"{project.file} asks for a bootstrapped Debian 13", hint)
+    program = engines.container_program(engine)
+    base_image.pull(program, project.cpu, project.base)
+    text = f"{program} now builds on {project.base}."
+    return Outcome({"engine": program, "base": project.base}, [text])
+
+
 @command("image.build", tag="One more tag for it.")
 def build(flags: ReleaseFlags, tag: str = "") -> Outcome:
     """Make a runtime image of a release, smoke it, and tag it."""
@@ -31,7 +49,7 @@ def build(flags: ReleaseFlags, tag: str = "") -> Outcome:
     if not re.fullmatch(r"([a-z0-9][a-z0-9_.:/-]*(:\w[\w.-]*)?)?", tag):
         raise BadInput(f"{tag!r} is not an image's name", "Write it like vllm-node:latest.")
     project, chosen = flags.open_release()
-    tags = usual_tags(project, chosen, project.name == DEFAULT_PROFILE) + ([tag] if tag else [])
+    tags = usual_tags(project, chosen) + ([tag] if tag else [])
     image = build_image(project, chosen, tags)
     data = {
         "release": chosen.id,
@@ -71,7 +89,7 @@ def smoke(
     from sparkwheels.serving.vllm_flags import limit_memory
     from sparkwheels.workflows.releases.images import build_image
 
-    seconds = parse_timeout(timeout)
+    seconds = whole_number("--timeout", timeout)
     project, chosen = flags.open_release()
     if model:
         words, note = limit_memory(with_config_settings(remainder, mounts=[]))

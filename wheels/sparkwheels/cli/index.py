@@ -1,5 +1,5 @@
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.core.home import Home
@@ -10,29 +10,19 @@ from sparkwheels.util.errors import BadInput
 if TYPE_CHECKING:
     from sparkwheels.index.options import Options
 
-SERVER_HELP = {
-    "host": "The address to listen on (default: 127.0.0.1). 0.0.0.0 lets other hosts in.",
-    "port": "The port (default: 8080). 0 takes any free one.",
-    "upstream": "Where other names are redirected, or `off` (default: what uv or pip uses).",
-    "private": "Reading needs a token too.",
-    "tls_cert": "Serve HTTPS with this PEM certificate.",
-    "tls_key": "The certificate's PEM key.",
-    "max_gb": "The largest upload (default: 16).",
-    "url": "What other hosts call this index, if not http://HOSTNAME:PORT.",
-    "reset": "Do not keep --private, TLS and `--upstream off` from the last start.",
-}
+RESET_HELP = "Do not keep --private, TLS and `--upstream off` from the last start."
 
 
 @dataclass(frozen=True)
 class ServerFlags:
-    host: str = "127.0.0.1"
-    port: str = "8080"
-    upstream: str = ""
-    private: bool = False
-    tls_cert: str = ""
-    tls_key: str = ""
-    max_gb: str = "16"
-    url: str = ""
+    host: Annotated[str, "Loopback by default; 0.0.0.0 lets other hosts in."] = "127.0.0.1"
+    port: Annotated[str, "The port (default: 8080). 0 takes any free one."] = "8080"
+    upstream: Annotated[str, "Where other names go, or `off` (default: as for uv or pip)."] = ""
+    private: Annotated[bool, "Reading needs a token too."] = False
+    tls_cert: Annotated[str, "Serve HTTPS with this PEM certificate."] = ""
+    tls_key: Annotated[str, "The certificate's PEM key."] = ""
+    max_gb: Annotated[str, "The largest upload (default: 16)."] = "16"
+    url: Annotated[str, "What other hosts call this index, if not http://HOSTNAME:PORT."] = ""
 
     def options(self) -> "Options":
         from sparkwheels.index.options import parse
@@ -40,7 +30,7 @@ class ServerFlags:
         return parse(**asdict(self))
 
 
-@command("index.serve", **SERVER_HELP)
+@command("index.serve", reset=RESET_HELP)
 def serve(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Run this host's index in the foreground."""
     from sparkwheels.index import daemon
@@ -48,7 +38,7 @@ def serve(flags: ServerFlags, reset: bool = False) -> Outcome:
     daemon.serve(Home.find(), flags.options(), reset)
 
 
-@command("index.up", **SERVER_HELP)
+@command("index.up", reset=RESET_HELP)
 def up(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Run this host's index in the background; with new flags, restart it."""
     from sparkwheels.cli.views import index as views
@@ -58,7 +48,7 @@ def up(flags: ServerFlags, reset: bool = False) -> Outcome:
     return views.own_status(Home.find())
 
 
-@command("index.unit", **SERVER_HELP)
+@command("index.unit", reset=RESET_HELP)
 def unit(flags: ServerFlags, reset: bool = False) -> Outcome:
     """Print a systemd user unit that runs the index with these flags."""
     from sparkwheels.cli.views import index as views

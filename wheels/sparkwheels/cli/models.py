@@ -1,6 +1,5 @@
 """The tasks that download and serve models."""
 
-import math
 from dataclasses import replace
 
 from sparkwheels.cli.cluster import IMAGE_HELP, LAUNCH_HELP, host_list
@@ -9,17 +8,10 @@ from sparkwheels.cli.flags import find_workspace
 from sparkwheels.core.home import Home
 from sparkwheels.serving.running.flags import SET_HELP, ServeFlags
 from sparkwheels.util import console
-from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 
 MODEL_HELP = "A model recipe (a name, file or URL), a Hub id, or a directory."
 NAME_HELP = "The server, as models.status lists it."
-
-
-def whole_number(flag: str, text: str, least: int, most: float = math.inf) -> int:
-    if not (text.strip().isdecimal() and least <= int(text) <= most):
-        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-        raise BadInput(f"{flag} is {text!r}", f"Give a whole number {limits}.")
-    return int(text)
 
 
 @command("models.serve", model=MODEL_HELP, **IMAGE_HELP, **LAUNCH_HELP)

@@ -7,9 +7,10 @@ from pathlib import Path
 from sparkwheels.cli.cluster import named_hosts
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags, find_workspace
-from sparkwheels.cli.models import MODEL_HELP, whole_number
+from sparkwheels.cli.models import MODEL_HELP
 from sparkwheels.serving.running.flags import SET_HELP
 from sparkwheels.util import console
+from sparkwheels.util.numbers import whole_number
 from sparkwheels.util.process import quote
 
 

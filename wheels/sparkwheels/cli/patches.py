@@ -17,15 +17,6 @@ TO = "Try this ref or version of the source, in place of the profile's."
     "patches.add",
     source="A pull request, a commit, a branch, a range (OLD..NEW), or a patch's path or URL.",
     component=COMPONENT,
-    repository="Where a number, hash, branch or range is found (default: the component's `git`).",
-    name="Words for the file's name (default: the change's title).",
-    why="For the header (default: the change's title).",
-    drop_when="For the header: when the patch can go.",
-    code_only="Leave out tests, docs, examples and benchmarks.",
-    exclude="Leave out the files that match this glob. Repeat it for more.",
-    strip="Drop this many leading folders from a patch file's paths, besides a/ and b/.",
-    directory="The folder of the source that a patch file's paths start from.",
-    reverse="Undo the change, in place of making it.",
 )
 def add(
     source: str, flags: AddFlags, profile: str = DEFAULT_PROFILE, offline: bool = False

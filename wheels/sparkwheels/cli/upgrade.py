@@ -10,6 +10,7 @@ from sparkwheels.cli.pins import UPDATE_HELP, change_table
 from sparkwheels.cli.wheels import BUILD_HELP
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 
 if TYPE_CHECKING:
     from sparkwheels.workflows.pins.upgrade import Comparison, Upgrade
@@ -46,16 +47,14 @@ def upgrade(
     from sparkwheels.workflows.pins.upgrade import UpgradeRequest, upgrade
     from sparkwheels.workflows.project import Project
 
-    percent = tolerance.strip().removesuffix("%")
-    if not percent.isdecimal() or int(percent) > 100:
-        raise BadInput(f"--tolerance is {tolerance!r}", "Give a whole number from 0 to 100.")
+    percent = whole_number("--tolerance", tolerance.strip().removesuffix("%"), 0, 100)
     if not re.fullmatch(r"\d*\.?\d+", drift.strip()):
         raise BadInput(f"--drift is {drift!r}", "Give a number, like 0.2.")
     project = Project.open(profile, engine)
     request = UpgradeRequest(
         Budget.choose(jobs, memory),
         parse_options(host_list(hosts), engine, env, volume, interface),
-        int(percent),
+        percent,
         component,
         to,
         float(drift),

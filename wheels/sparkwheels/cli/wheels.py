@@ -11,6 +11,7 @@ from sparkwheels.cli.flags import ProjectFlags
 from sparkwheels.core.home import Home
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 
 if TYPE_CHECKING:
     from sparkwheels.workflows.project import Project
@@ -93,7 +94,7 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
         if ray and (flags.jobs or flags.memory):
             hint = "Limit each node with `ray start --num-cpus N --memory BYTES`."
             raise BadInput("--jobs and --memory do not go with --ray", hint)
-        seconds = parse_timeout(timeout)
+        seconds = whole_number("--timeout", timeout)
         budget = Budget.choose(flags.jobs, flags.memory)
         builder = spread.builder(ray) if ray else None
         project = flags.open_project()
@@ -114,12 +115,6 @@ def _builds(name: str, summary: str, default: str, chosen: Callable[[str, str], 
 
     build.__doc__ = summary
     return command(name, **BUILD_HELP)(build)
-
-
-def parse_timeout(text: str) -> int:
-    if not text.strip().isdecimal():
-        raise BadInput(f"--timeout is {text!r}", "Give a whole number of seconds.")
-    return int(text)
 
 
 def _family(name: str, component: str) -> bool:
@@ -161,9 +156,8 @@ def prune(keep: str = "3", days: str = "14", dry_run: bool = False) -> Outcome:
     """Free disk: old releases, their wheels and images, and stale caches."""
     from sparkwheels.workflows.housekeeping.prune import prune
 
-    if not (keep.isdecimal() and days.isdecimal()):
-        raise BadInput("--keep and --days take whole numbers", "For example: --keep 3 --days 14.")
-    done = prune(Home.find(), int(keep), int(days), dry_run)
+    kept, recent = whole_number("--keep", keep), whole_number("--days", days)
+    done = prune(Home.find(), kept, recent, dry_run)
     total = sum(done.sizes.values())
     lines = [*(f"release {name}" for name in done.releases), *(f"image {t}" for t in done.images)]
     lines += [f"volume {name}" for name in done.volumes]

@@ -7,8 +7,8 @@ from sparkwheels.core.release import Release
 from sparkwheels.deploy.hosts.nodes import Gpu, Node
 from sparkwheels.engines.emulation import require_emulator
 from sparkwheels.image.naming import DRIVER_LABEL, RELEASE_LABEL
-from sparkwheels.recipes.doctor import CheckResult, listing
-from sparkwheels.util.console import size
+from sparkwheels.recipes.doctor import CheckResult
+from sparkwheels.util.console import listing, size
 from sparkwheels.util.errors import Failure
 
 GB = 10**9

@@ -9,8 +9,9 @@ from packaging.version import InvalidVersion, Version
 from sparkindex import manifest
 from sparkwheels.core.release import METAPACKAGE, Release
 from sparkwheels.doctor.environment import PROBE, ExaminedEnvironment, Installed
-from sparkwheels.recipes.doctor import REBUILD, CheckResult, listing
+from sparkwheels.recipes.doctor import REBUILD, CheckResult
 from sparkwheels.recipes.upstreams import SERVER_NCCL_VARIABLE
+from sparkwheels.util.console import listing
 
 REINSTALL = "Run the line that `sparkwheels index.client` prints."
 

@@ -21,9 +21,9 @@ from sparkwheels.exports.catalog import (
 from sparkwheels.exports.errors import RETRY_HINT, Untrusted
 from sparkwheels.sources.access import Access
 from sparkwheels.sources.downloads import WrongHash, complete_download
-from sparkwheels.sources.upstream import redact_url
 from sparkwheels.sources.web import TooLarge, Web
 from sparkwheels.util.errors import BadInput, Gone, about
+from sparkwheels.util.urls import redact_url
 
 READ_SECONDS = 10
 Advance = Callable[[int], None]

@@ -9,6 +9,7 @@ from sparkindex.instructions import is_loopback
 from sparkindex.settings import DEFAULT_MAX_BYTES
 from sparkwheels.index import address
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 from sparkwheels.util.urls import redact_url
 
 NO_UPSTREAM = "off"
@@ -70,8 +71,7 @@ def parse(
     max_gb: str,
     url: str,
 ) -> Options:
-    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise BadInput(f"--port {port!r} is not a port", "Give 1 to 65535, or 0 for any free one.")
+    number = whole_number("--port", port, 0, 65535)
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", max_gb) or not float(max_gb):
         raise BadInput(f"--max-gb {max_gb!r} is not a number above 0")
     if not re.fullmatch(r"[\w.:-]+", bare_host := host.strip("[]")):
@@ -89,7 +89,7 @@ def parse(
     if tls_cert or tls_key:
         require_certificate(tls_cert, tls_key)
     url = url and address.parse(url, "--url").url
-    return Options(bare_host, int(port), upstream, private, tls_cert, tls_key, float(max_gb), url)
+    return Options(bare_host, number, upstream, private, tls_cert, tls_key, float(max_gb), url)
 
 
 def require_certificate(cert: str, key: str) -> None:

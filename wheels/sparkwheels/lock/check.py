@@ -1,7 +1,6 @@
 """Ask upstream which of a lock's pins are gone or out of date. Nothing is changed."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal
 
@@ -16,9 +15,9 @@ from sparkwheels.sources.vault import local_file
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, Gone
 from sparkwheels.util.frozen import Frozen
+from sparkwheels.util.parallel import in_parallel
 
 PinState = Literal["current", "passed", "lost", "unknown"]
-PARALLEL_QUESTIONS = 8
 
 
 class PinStatus(Frozen):
@@ -41,11 +40,8 @@ def check(vault: Vault, lock: Lock) -> list[PinStatus]:
     ]
     questions += [partial(_base_status, pinned) for pinned in sorted(bases)]
     questions += [partial(_pin_status, vault, p.name, "dependency", p) for p in packages.values()]
-    with (
-        console.progress("Asking upstream", "pins"),
-        ThreadPoolExecutor(PARALLEL_QUESTIONS) as pool,
-    ):
-        return list(pool.map(lambda ask: ask(), questions))
+    with console.progress("Asking upstream", "pins"):
+        return in_parallel(lambda ask: ask(), questions)
 
 
 def _pin_status(

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from sparkwheels.profile.inherit import normalise
-from sparkwheels.profile.user_files import Format, parse_toml, parsing, rewriting, spelling
+from sparkwheels.profile.user_files import Format, read_settings, rewriting, spelling
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
 from sparkwheels.util.frozen import Frozen
@@ -38,11 +37,8 @@ class WorkspaceDefaults(Frozen):
 
 def read_defaults() -> WorkspaceDefaults:
     """Read the current directory's sparkwheels.toml, which need not exist."""
-    if not DEFAULTS_FILE.exists():
-        return WorkspaceDefaults()
-    with parsing(DEFAULTS_FILE, "Correct it; docs/guides/profiles.md shows what it can hold."):
-        table = parse_toml(files.read_text(DEFAULTS_FILE))
-        return WorkspaceDefaults.model_validate(normalise(table))
+    hint = "Correct it; docs/guides/profiles.md shows what it can hold."
+    return read_settings(DEFAULTS_FILE, WorkspaceDefaults, hint)
 
 
 def default_profile() -> str:

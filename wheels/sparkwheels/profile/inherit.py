@@ -10,7 +10,7 @@ Table = dict[str, Any]
 SOURCES = ("git", "sdist", "wheel", "path")
 SOURCE_SETTINGS = (*SOURCES, "ref", "sha256", "submodules", "version", "index")
 # Tables whose keys the user chooses, and which are therefore not normalised.
-FREE_FORM = ("env", "cmake", "accept", "files", "submodules", "also_drop")
+FREE_FORM = ("env", "cmake", "accept", "files", "submodules", "also_drop", "collections")
 
 
 def normalise(table: Table) -> Table:

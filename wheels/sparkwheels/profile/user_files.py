@@ -6,14 +6,16 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import webencodings
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
+from sparkwheels.profile.inherit import normalise
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput
 
+Settings = TypeVar("Settings", bound=BaseModel)
 # What comes along when text is copied from a web page or a chat.
 PASTED = {"\u00a0": "a no-break space", "\u201c": "curly quotes", "```": "a Markdown fence"}
 
@@ -55,6 +57,13 @@ def parse_toml(text: str) -> dict[str, Any]:
         if signs := [name for sign, name in PASTED.items() if sign in line]:
             raise ValueError(f"{error}: that line has {signs[0]}") from None
         raise
+
+
+def read_settings(path: Path, model: type[Settings], hint: str) -> Settings:
+    """Read a TOML file, whose keys may be in any letter case. One that is missing is empty."""
+    with parsing(path, hint):
+        text = files.read_text(path) if path.exists() else ""
+        return model.model_validate(normalise(parse_toml(text)))
 
 
 def spelling(keys: Iterable[str], key: str) -> str:

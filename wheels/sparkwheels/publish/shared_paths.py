@@ -8,6 +8,7 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from sparkwheels.audit import Finding
+from sparkwheels.util.console import listing
 from sparkwheels.util.errors import Failure
 
 # These folders of a wheel are installed into site-packages, like its top level.
@@ -32,10 +33,9 @@ def shared_path_findings(wheels: Mapping[str, Path]) -> Iterator[Finding]:
             if contents[one] != contents[other]:
                 clashes[one, other].append(path)
     for (one, other), paths in sorted(clashes.items()):
-        more = f" and {len(paths) - 1:,} more paths" if len(paths) > 1 else ""
         yield Finding(
             id=f"shared-path:{one}+{other}",
-            message=f"{one} and {other} install different files as {min(paths)}{more}, "
+            message=f"{one} and {other} install different files as {listing(sorted(paths), 1)}, "
             "so a host would get a mixture of the two",
         )
 

@@ -1,6 +1,6 @@
 """What a recipe needs in order to give `doctor` a check of its upstream."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -27,10 +27,3 @@ class DoctorContext:
     arch: Arch  # The GPU's architecture.
     outside_variables: Sequence[str]  # The names of the variables that are set in the user's shell.
     call: Callable[..., Any]  # Takes a script, a function's name and arguments, and runs it there.
-
-
-def listing(items: Iterable[str], most: int = 5) -> str:
-    """Join the first few items, and count the rest."""
-    words = list(items)
-    more = f" and {len(words) - most} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + more

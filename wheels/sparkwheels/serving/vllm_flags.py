@@ -4,10 +4,9 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import PurePosixPath
 
+from sparkwheels.util import numbers
 from sparkwheels.util.errors import BadInput
 
 DEFAULT_PORT = 8000
@@ -116,22 +115,11 @@ def json_or_text(value: str) -> object:
 
 def whole_number(words: Sequence[str], name: str, default: int) -> int:
     value = value_of(words, name)
-    if value is None:
-        return default
-    if not (value.isdecimal() and len(value) <= 5 and 0 < int(value) < 65536):
-        raise BadInput(f"{name} is {value!r}", "Give a whole number from 1 to 65535.")
-    return int(value)
+    return default if value is None else numbers.whole_number(name, value, 1, 65535)
 
 
 def port(words: Sequence[str]) -> int:
     return whole_number(words, "--port", DEFAULT_PORT)
-
-
-def is_loopback(host: str) -> bool:
-    """Say whether a value of --host keeps the API to this machine."""
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host.lower() == "localhost"
 
 
 def without(words: Sequence[str], *names: str) -> list[str]:

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from sparkindex import disk
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import PackageFile, UrlPin
 from sparkwheels.util import files
@@ -16,7 +16,6 @@ from sparkwheels.util.frozen import fingerprint
 
 READ_ONLY = 0o444
 MAX_NAME_LENGTH = 200
-VERIFIED_MTIME = 1_600_000_000  # Given to a file that matched its hash. Any write changes it.
 
 
 class WrongHash(BadInput):
@@ -61,39 +60,23 @@ class Downloads:
 
     def has(self, source: PackageFile | UrlPin) -> bool:
         """Say whether the vault has an intact copy. A file that was written to is hashed again."""
-        path = self.path(source)
-        return path.exists() and (path.stat().st_mtime == VERIFIED_MTIME or self.verify(source))
+        return disk.is_intact(self.path(source), source.sha256)
 
     def verify(self, source: PackageFile | UrlPin) -> bool:
         """Hash a file. A damaged one counts as missing, but stays until a good copy replaces it."""
-        return _verify(self.path(source), source.sha256)
+        return disk.is_intact(self.path(source), source.sha256, rehash=True)
 
     def keep(self, name: str, expected: str | None, complete: Callable[[Path], object]) -> str:
         """Have `complete` finish a partial file, then verify and store it. Return its hash."""
         key = expected or fingerprint(name)
         with self.home.exclusive(f"vault/{key}", f"downloading {name}"):
-            if expected and _verify(self.root / expected / name, expected):
+            if expected and disk.is_intact(self.root / expected / name, expected, rehash=True):
                 return expected
             self.partial.mkdir(parents=True, exist_ok=True)
             partial = self.partial / key
             actual = complete_download(partial, expected, complete)
             (self.root / actual).mkdir(parents=True, exist_ok=True)
-            partial.replace(kept := self.root / actual / name)
-            _mark_verified(kept)
+            partial.chmod(READ_ONLY)
+            os.utime(partial, (disk.INTACT_MTIME, disk.INTACT_MTIME))
+            partial.replace(self.root / actual / name)
             return actual
-
-
-def _verify(path: Path, sha256: str) -> bool:
-    if not path.exists():
-        return False
-    if intact := files.sha256(path) == sha256:
-        _mark_verified(path)
-    else:
-        path.touch()  # Clears VERIFIED_MTIME.
-    return intact
-
-
-def _mark_verified(path: Path) -> None:
-    with suppress(PermissionError):  # Another user's file is merely hashed each time.
-        path.chmod(READ_ONLY)
-        os.utime(path, (VERIFIED_MTIME, VERIFIED_MTIME))

@@ -14,8 +14,6 @@ from sparkwheels.util.errors import BadInput
 from sparkwheels.util.files import read_text
 from sparkwheels.util.urls import redact_url
 
-__all__ = ["default_index", "is_ours", "redact_url"]
-
 PROBE_SECONDS = 3
 
 

@@ -23,6 +23,7 @@ from sparkwheels.sources.repositories import Repositories, UpstreamState
 from sparkwheels.sources.upstream import default_index
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, Unreachable, about, raise_all
+from sparkwheels.util.parallel import in_parallel
 from sparkwheels.util.paths import escapes, passes_link
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from sparkwheels.sources.web import Web
 
 FORMAT = 1
-PARALLEL_FETCHES = 8
 PACKAGES_NAMED = 5
 
 
@@ -152,9 +152,6 @@ class Vault:
         missing = [source for source in wanted if not self.has(source)]
         if not missing:
             return
-        # Its threads are daemons, so Ctrl-C does not wait for a download to end.
-        from multiprocessing.pool import ThreadPool
-
         done: dict[Source, list[Failure]] = {}
         quiet = nullcontext(lambda count, total: None)
         bar = quiet if self.access.offline else console.progress("Fetching sources")
@@ -164,8 +161,8 @@ class Vault:
             done[source] = self._try_fetch(source, lambda _: report(len(done), len(missing)))
             report(len(done), len(missing))
 
-        with bar as report, ThreadPool(min(PARALLEL_FETCHES, len(missing))) as pool:
-            pool.map(attempt, missing, chunksize=1)
+        with bar as report:
+            in_parallel(attempt, missing)
         raise_all(_group_failures({source: done[source] for source in missing}, owners))
 
     def file(self, source: PackageFile | UrlPin) -> Path:

@@ -172,6 +172,13 @@ def _longest_word(text: str) -> int:
     return max(map(len, text.split()), default=0)
 
 
+def listing(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+    """Join the first few items, and count the rest."""
+    words = list(items)
+    more = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return separator.join(words[:most]) + more
+
+
 def shorten(name: str, width: int) -> str:
     """Cut the middle out of a name that is too long."""
     half = (width - len("...")) // 2

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -19,6 +21,13 @@ class Frozen(BaseModel):
         if isinstance(given, dict) and (unknown := given.keys() - known):
             raise ValueError(f"unknown key {min(unknown)!r}. {suggest(min(unknown), known)}")
         return given
+
+    @classmethod
+    def read_if_sound(cls, path: Path) -> Self | None:
+        """Read a record of ours that can be made again. One that is missing or damaged is None."""
+        with suppress(OSError, ValueError):
+            return cls.model_validate_json(path.read_bytes())
+        return None
 
 
 def fingerprint(value: object) -> str:

@@ -1,9 +1,8 @@
 """The whole flow, from a profile to a promoted release. `run` lists its steps in order."""
 
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,8 @@ from sparkwheels.lock.model import Lock
 from sparkwheels.publish.stage import describe, stage
 from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
+from sparkwheels.util.parallel import in_parallel
+from sparkwheels.util.timing import Stopwatch
 from sparkwheels.workflows.building.alternatives import naming_alternatives
 from sparkwheels.workflows.building.promotion import Promoter
 from sparkwheels.workflows.pins.locking import current_lock, reread_metadata, save_changes
@@ -92,7 +93,8 @@ def run(project: Project, request: BuildRequest) -> BuildOutcome:
                 break
     in_order = project.profile.in_order()  # This leaves out the wheels for other Pythons.
     results = {name: build.results[name] for name in in_order if name in build.results}
-    return BuildOutcome(results, build.release, build.promoted, build.seconds, build.lock)
+    seconds = dict(build.stopwatch.seconds)
+    return BuildOutcome(results, build.release, build.promoted, seconds, build.lock)
 
 
 @dataclass
@@ -112,7 +114,7 @@ class _Build:
     release: Release | None = None
     promoted: bool = False
     is_finished: bool = False
-    seconds: dict[str, float] = field(default_factory=dict)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def missing(self) -> list[Target]:
         """Return the targets that this run has yet to build, for the builder's own Python."""
@@ -132,29 +134,23 @@ class _Build:
         pins = self.lock.runtime.packages if self.models or self.makes_a_release() else ()
         return environments.wheels_for(self.project.host, pins)
 
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - start
-
 
 def _resolve_lock(build: _Build) -> None:
     project, locked = build.project, build.request.locked
-    with build.timed("lock"):
+    with build.stopwatch.timing("lock"):
         build.lock = current_lock(project, locked=locked, save=False)
     console.say(f"Engine: {project.engine.name} ({project.engine.toolchain.system})")
     if project.profile.models:
         from sparkwheels.workflows.models import lock_models
 
-        with build.timed("models"):
+        with build.stopwatch.timing("models"):
             build.models = lock_models.find_unlocked(project, build.lock, locked=locked)
 
 
 def _find_wheels(build: _Build) -> None:
     """Compute every wheel's key, and look for the wheel on this host, the index and the caches."""
     project, lock = build.project, build.lock
-    with build.timed("build"):
+    with build.stopwatch.timing("build"):
         others = plan_other_pythons(project.loaded, project.host, lock)
         build.targets = plan(project.loaded, project.host, lock) | others
         keys = {name: target.key for name, target in build.targets.items()}
@@ -184,7 +180,7 @@ def _stop_if_nothing_to_do(build: _Build) -> None:
         return
     build.promoter.confirm(live)
     build.release, build.promoted = live, True
-    build.seconds.clear()
+    build.stopwatch.seconds.clear()
     build.is_finished = True
 
 
@@ -196,8 +192,7 @@ def _discard_damaged_wheels(build: _Build) -> None:
         is_new = results[name].action != "cached"
         return is_new or bool(store.find(build.project.home, targets[name], verify=True))
 
-    with ThreadPoolExecutor() as pool:
-        intact = dict(zip(results, pool.map(is_intact, results), strict=True))
+    intact = dict(zip(results, in_parallel(is_intact, results), strict=True))
     if not all(intact.values()):
         build.results = {name: result for name, result in build.results.items() if intact[name]}
         _find_wheels(build)  # The index may have a good copy.
@@ -219,7 +214,7 @@ def _freeze_sources(build: _Build) -> None:
 
 
 def _fetch_kept_parts(build: _Build) -> None:
-    with build.timed("build"):
+    with build.stopwatch.timing("build"):
         fetch_parts(build.project.home, build.project.caches, build.missing())
 
 
@@ -243,7 +238,7 @@ def _download(build: _Build) -> None:
     project = build.project
     if not build.missing():
         return
-    with build.timed("build"):
+    with build.stopwatch.timing("build"):
         project.vault.fetch_all(build.smoke_dependencies())
         if build.models:  # A builder fetches only the sources of what it is about to compile.
             owners = {s: target.component for target in build.missing() for s in target.sources()}
@@ -284,7 +279,7 @@ def _ask_models(build: _Build) -> None:
     """Build vLLM ahead of the jit-cache, and ask it which kernels the new models load."""
     if not (models := build.models):
         return
-    with build.timed("models"):
+    with build.stopwatch.timing("models"):
         _build_wheels(build, [t for t in build.missing() if t.component in models.needs])
         wheels = [build.results[name].path for name in models.needs]
         build.lock, build.models = models.add_to(build.project, build.lock, wheels), None
@@ -292,7 +287,7 @@ def _ask_models(build: _Build) -> None:
 
 
 def _compile(build: _Build) -> None:
-    with build.timed("build"):
+    with build.stopwatch.timing("build"):
         _build_wheels(build, build.missing())
     build.is_finished = not build.makes_a_release()
 
@@ -303,7 +298,7 @@ def _audit_and_stage(build: _Build) -> None:
     connection = index.connect(project.home, project.vault.upstream)
     pool = build.cleanup.enter_context(ThreadPoolExecutor(1))
     get_client = pool.submit(build.cleanup.enter_context, connection).result
-    with build.timed("audit and stage"):
+    with build.stopwatch.timing("audit and stage"):
         build.release, build.results = stage(
             project.loaded, project.host, build.lock, get_client, build.targets, build.results
         )
@@ -324,7 +319,7 @@ def _prove(build: _Build) -> None:
 
     assert build.client and build.release
     gpu, seconds = build.request.gpu, build.request.smoke_seconds
-    with build.timed("smoke"):
+    with build.stopwatch.timing("smoke"):
         prove(build.project, build.client, build.release, gpu=gpu, seconds=seconds)
 
 

@@ -100,6 +100,12 @@ class Project:
     def host(self) -> BuildHost:
         return BuildHost(self.vault, self.engine, self.cpu, self.profile.base)
 
+    def patch_files(self) -> dict[str, bytes]:
+        """Return every form of every patch, by its path in a workspace."""
+        every = (patch for series in self.patches.values() for patch in series)
+        named = (item for patch in every for item in patch.files_by_name().items())
+        return {f"patches/{Path(name)}": file.read_bytes() for name, file in named}
+
     def stored_lock(self) -> Lock:
         """Read the lock as it is on disk: this profile's, or else its nearest ancestor's."""
         return self.unsaved_lock or lock_file.read_nearest(self.workspace, self.name)

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from sparkwheels.workflows.exports.pull import PullOutcome
     from sparkwheels.workflows.exports.reproduce import Rebuild
 
-FILES_SHOWN = 5
-
 
 def exported(release: Release, request: "ExportRequest", done: "ExportOutcome") -> Outcome:
     large = [path for path in done.written if path.startswith(f"{LARGE_FILES}/")]
@@ -115,10 +113,8 @@ def reproduced(release: Release, results: Sequence["Rebuild"]) -> Outcome:
     for result in results:
         verdict = "DIFFERS" if result.rebuilt else f"identical (sha256 {result.sha256[:16]})"
         lines += [f"{result.wheel.component}: {verdict}"]
-        lines += [f"  {name}" for name in result.different_files[:FILES_SHOWN]]
-        if (more := len(result.different_files) - FILES_SHOWN) > 0:
-            lines += [f"  and {more} more files; --json lists them"]
         if result.rebuilt:
+            lines += [f"  {console.listing(result.different_files)}"]
             lines += ["  The rebuilt wheel is kept:", f"  {result.rebuilt}"]
     identical = not any(result.rebuilt for result in results)
     data = {"release": release.id, "identical": identical, "wheels": wheels}

@@ -172,8 +172,7 @@ def releases(home: Home, profile: str) -> Outcome:
 def _main_wheel(versions: dict[str, str]) -> str:
     """Name a release by its first wheel. --json and --compare show the rest."""
     for name, version in versions.items():
-        words = f"{name} {version.partition('+')[0]}"
-        return words if len(words) <= MAIN_WHEEL_COLUMNS else f"{words[: MAIN_WHEEL_COLUMNS - 1]}…"
+        return console.shorten(f"{name} {version.partition('+')[0]}", MAIN_WHEEL_COLUMNS)
     return "damaged manifest"
 
 
@@ -220,18 +219,9 @@ def comparison(old: Release, new: Release) -> Outcome:
         for what in before | after
         if before.get(what) != after.get(what)
     ]
-    lines = [f"From release {old.id} to {new.id}:", *(_change_line(*c.values()) for c in changes)]
-    text = "\n".join(lines) if changes else "They do not differ."
+    rows = [[each or "none" for each in change.values()] for change in changes]
+    text = console.table(("what differs", old.id, new.id), rows) if rows else "They do not differ."
     return Outcome({"from": old.id, "to": new.id, "changes": changes}, [text])
-
-
-def _change_line(what: str | None, before: str | None, after: str | None) -> str:
-    line = f"  {what}: {before or 'none'} -> {after or 'none'}"
-    return (
-        line
-        if len(line) <= 80
-        else f"  {what}:\n       {before or 'none'}\n    -> {after or 'none'}"
-    )
 
 
 def _comparable_fields(release: Release) -> Iterator[tuple[str, str]]:

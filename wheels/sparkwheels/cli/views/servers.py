@@ -1,7 +1,6 @@
 """The text and JSON of the tasks that start and list servers."""
 
 import json
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -23,8 +22,6 @@ from sparkwheels.util.urls import is_secret
 if TYPE_CHECKING:
     from sparkwheels.serving.running.status import ServerStatus
     from sparkwheels.workflows.models.serve_model import StartedServer
-
-WIDTH = 80
 
 
 def planned_commands(request: ServeRequest, command: ServerCommand) -> Outcome:
@@ -139,7 +136,7 @@ def _identify(server: Server) -> dict[str, object]:
 def _phases(seconds: Mapping[str, float]) -> str:
     parts = [f"{phase} {taken:.0f} s" for phase, taken in seconds.items() if taken >= 1]
     total = f"Ready after {console.duration(sum(seconds.values()))}"
-    return textwrap.fill(f"{total}: {', '.join(parts)}." if parts else f"{total}.", WIDTH)
+    return f"{total}: {', '.join(parts)}." if parts else f"{total}."
 
 
 def _example(result: "StartedServer") -> list[str]:

@@ -3,7 +3,6 @@
 import io
 import ipaddress
 import socket
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from sparkwheels.deploy.hosts.host import Host
-from sparkwheels.profile.user_files import Format, parsing
+from sparkwheels.profile.inherit import normalise
+from sparkwheels.profile.user_files import Format, parse_toml, parsing
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.util import files
 from sparkwheels.util.errors import BadInput, about
@@ -50,7 +50,8 @@ def read_host_list(flag: str, workspace: Workspace) -> HostList:
     text = files.read_text(path)
     with parsing(path, 'Write it like: hosts = ["a", "b"]'), about(str(path)):
         if path.suffix == ".toml":
-            return HostList(_parse_hosts(HostsFile.model_validate(tomllib.loads(text)).hosts))
+            listed = HostsFile.model_validate(normalise(parse_toml(text)))
+            return HostList(_parse_hosts(listed.hosts))
         return _parse_env(text)
 
 

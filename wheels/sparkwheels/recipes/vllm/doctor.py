@@ -3,7 +3,8 @@
 from difflib import get_close_matches
 from pathlib import Path
 
-from sparkwheels.recipes.doctor import CheckResult, DoctorContext, listing
+from sparkwheels.recipes.doctor import CheckResult, DoctorContext
+from sparkwheels.util.console import listing
 
 PACKAGE = "vllm"
 NCCL_VARIABLE = "VLLM_NCCL_SO_PATH"  # Names an NCCL for vLLM to load beside torch's.

@@ -10,10 +10,10 @@ from packaging.version import Version
 from sparkwheels.core import requirements
 from sparkwheels.recipes import pep517
 from sparkwheels.recipes.context import BuildContext, Releases, SourceContext
-from sparkwheels.recipes.doctor import listing
 from sparkwheels.recipes.specs import PackageSpec
 from sparkwheels.recipes.vllm import externals
 from sparkwheels.recipes.vllm.common import NATIVE_SOURCES, RUST_SOURCES
+from sparkwheels.util.console import listing
 from sparkwheels.util.errors import Failure
 
 # The two names that upstream's wheel can have among a component's inputs. The second means that the

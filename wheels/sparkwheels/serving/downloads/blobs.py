@@ -5,7 +5,6 @@ HTTP can, and check every one.
 """
 
 from collections.abc import Callable
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -21,6 +20,7 @@ from sparkwheels.sources.downloads import WrongHash, complete_download
 from sparkwheels.sources.web import Web
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import Failure, Unreachable, about
+from sparkwheels.util.parallel import in_parallel
 from sparkwheels.util.urls import hide_passwords
 
 PARALLEL_FILES = 4
@@ -64,9 +64,8 @@ def fetch_blobs(repository: str, listing: Listing, blobs: FileSet, missing: dict
 
     label = f"Downloading {console.size(total)} of {blobs.label}"
     try:
-        # The pool's threads are daemons, so Ctrl-C does not wait for a file to end.
-        with console.progress(label, "bytes") as report, ThreadPool(PARALLEL_FILES) as pool:
-            pool.map(fetch, missing, chunksize=1)
+        with console.progress(label, "bytes") as report:
+            in_parallel(fetch, missing, PARALLEL_FILES)
     finally:
         hashes.save()
     return total

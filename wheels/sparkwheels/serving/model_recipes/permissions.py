@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from sparkindex.instructions import is_loopback
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.model_recipes.recipe_command import as_flag
 
@@ -55,12 +56,12 @@ def drop_reserved_flags(
     for name, group in vllm_flags.grouped(words):
         values = vllm_flags.values_in(group)
         is_users = bool(values) and all(value in overrides.values() for value in values)
-        is_loopback = name == "--host" and vllm_flags.is_loopback(" ".join(values))
+        is_closed = name == "--host" and is_loopback(" ".join(values))
         setting = name.removeprefix("--").replace("-", "_")
         reason = reserved.get(name)
         if name in CONNECTOR_FLAGS and re.search(NETWORK_CONNECTOR, " ".join(group)):
             reason = _OPENS_PORTS
-        if not reason or is_users or is_loopback:
+        if not reason or is_users or is_closed:
             kept += group
         elif setting in overrides:
             kept += as_flag(setting, overrides[setting])

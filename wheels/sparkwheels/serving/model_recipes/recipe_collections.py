@@ -6,7 +6,6 @@ when it is first used, and stays there until it is updated.
 
 import json
 import os
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -15,7 +14,7 @@ from pydantic import ValidationError, model_validator
 
 from sparkwheels.core.home import Home
 from sparkwheels.core.pins import GitPin
-from sparkwheels.profile.user_files import Format, parsing
+from sparkwheels.profile.user_files import Format, read_settings
 from sparkwheels.profile.workspace import Workspace
 from sparkwheels.serving.model_recipes.model_recipe import SUFFIXES
 from sparkwheels.sources import Vault, redact_url
@@ -83,7 +82,9 @@ def open_collections(workspace: Workspace, *, update: bool = False) -> list[Coll
     """
     here = workspace.root or Path.cwd()
     collections = [Collection("workspace", here)] if (here / "recipes").is_dir() else []
-    for name, source in _read_settings(here / SETTINGS_FILE).collections.items():
+    hint = 'Write it like: [collections.NAME], and under that path = "FOLDER" or git = "URL".'
+    settings = read_settings(here / SETTINGS_FILE, CollectionSettings, hint)
+    for name, source in settings.collections.items():
         with about(f"{here / SETTINGS_FILE}: collection {name}"):
             if source.git:
                 collections.append(_check_out(workspace, here / LOCK_FILE, name, source, update))
@@ -118,14 +119,6 @@ def checkout_holding(home: Home, path: Path) -> Path | None:
 
 def _checkouts(home: Home) -> Path:
     return (home.cache / "collections").resolve()
-
-
-def _read_settings(path: Path) -> CollectionSettings:
-    if not path.exists():
-        return CollectionSettings()
-    hint = 'Write it like: [collections.NAME], and under that path = "FOLDER" or git = "URL".'
-    with parsing(path, hint):
-        return CollectionSettings.model_validate(tomllib.loads(files.read_text(path)))
 
 
 def _read_lock(path: Path) -> CollectionLock:

@@ -8,13 +8,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sparkindex.instructions import is_loopback
 from sparkwheels.core.home import Home
 from sparkwheels.deploy.containers.launch import LaunchOptions
 from sparkwheels.scripts.key_guard import KEY_VARIABLE, KEYS_VARIABLE
 from sparkwheels.serving import vllm_flags
 from sparkwheels.serving.config_file import with_config_settings
 from sparkwheels.serving.running.keys import key_for
-from sparkwheels.serving.vllm_flags import is_loopback
 from sparkwheels.util.errors import BadInput
 
 LOOPBACK, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"

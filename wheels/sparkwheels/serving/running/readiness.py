@@ -13,10 +13,10 @@ from sparkwheels.scripts.api_client import COMPLETIONS
 from sparkwheels.serving.running import status, stop
 from sparkwheels.serving.running.servers import Server
 from sparkwheels.serving.running.status import ProbeResult
-from sparkwheels.serving.running.timing import Stopwatch
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
 from sparkwheels.util.script_call import ScriptCall
+from sparkwheels.util.timing import Stopwatch
 
 POLL_SECONDS = 2
 ANSWER_SECONDS = 60
@@ -27,6 +27,22 @@ LAST_LINES = 8
 # What differs between repeats of one message: the time, and a client's port.
 _VARYING = r"\d\d:\d\d:\d\d[.,\d]*|(?<=\d):\d{4,5}\b"
 _NO_PROBE = "--no-probe serves it regardless."
+# The lines of vLLM's log that end a phase.
+PHASE_ENDS = {
+    "Starting to load model": "imports and set-up",
+    "Loading model from scratch": "imports and set-up",
+    "Model loading took": "weights",
+    "torch.compile took": "torch.compile",
+    "torch.compile takes": "torch.compile",
+    "init engine (profile": "kernels and CUDA graphs",
+}
+
+
+def time_phases(stopwatch: Stopwatch, line: str) -> None:
+    """End a phase, if this new line of vLLM's log says that one is over."""
+    for text, phase in PHASE_ENDS.items():
+        if text in line:
+            stopwatch.lap(phase)
 
 
 class _Progress:
@@ -42,7 +58,7 @@ class _Progress:
         with suppress(OSError):
             sys.stderr.write(status.labelled(self._server, container.host.name, line) + "\n")
         if container == self._server.containers[0]:
-            self._stopwatch.read(line)
+            time_phases(self._stopwatch, line)
         message = hash((container.name, re.sub(_VARYING, "", line)))
         if not self._api_is_up and message not in self._seen:
             self._seen.add(message)

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from sparkwheels import index, profile
 from sparkwheels.builder.plan import plan
@@ -36,16 +36,10 @@ def definition_of(project: Project, lock: Lock) -> Definition:
 
     models = {portable_model(entry): model for entry, model in lock.models.items()}
     lock = lock.model_copy(update={"models": models})
-    patches = {
-        f"patches/{PurePosixPath(name)}": path.read_bytes()
-        for series in project.patches.values()
-        for patch in series
-        for name, path in patch.files_by_name().items()
-    }
     return {
         f"pins/{project.name}.toml": tomlkit.dumps(portable_table(project.profile)).encode(),
         f"pins/{project.name}.lock": lock_file.dumps(lock).encode(),
-        **patches,
+        **project.patch_files(),
     }
 
 

@@ -1,7 +1,6 @@
 """Give an export a page entry for each of a release's locked dependencies."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -14,9 +13,9 @@ from sparkwheels.exports.writer import ExportWriter
 from sparkwheels.sources import Vault, redact_url, select_wheels
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure, about, suggest
+from sparkwheels.util.parallel import in_parallel
 
 Mode = Literal["auto", "link", "copy"]
-PARALLEL_PAGES = 8
 
 
 def wanted_files(release: Release, chosen: Sequence[str]) -> list[PackageFile]:
@@ -101,5 +100,4 @@ def _find_upstream(vault: Vault, wanted: Sequence[PackageFile]) -> list[Dependen
         hint = "Add --dependencies copy, which takes it from the vault."
         raise Failure(f"the package index no longer has {file.filename}", hint)
 
-    with ThreadPoolExecutor(PARALLEL_PAGES) as pool:
-        return list(pool.map(find, wanted))
+    return in_parallel(find, wanted)

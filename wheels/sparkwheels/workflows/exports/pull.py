@@ -1,9 +1,8 @@
 """Take a whole release from an export: verify it, audit it, smoke it, and promote it here."""
 
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,6 +24,8 @@ from sparkwheels.publish.stage import audited
 from sparkwheels.sources import redact_url
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, Failure
+from sparkwheels.util.parallel import in_parallel
+from sparkwheels.util.timing import Stopwatch
 from sparkwheels.workflows.building.promotion import Promoter
 from sparkwheels.workflows.exports import definition, verification
 from sparkwheels.workflows.project import Project
@@ -58,9 +59,9 @@ class PullOutcome:
 def pull(home: Home, request: PullRequest) -> PullOutcome:
     engines.check_choice(request.engine)
     export, name, cpu = _open(home, request), request.profile, request.cpu
-    promoter, seconds = Promoter(home, wanted=True), dict[str, float]()
+    promoter, stopwatch = Promoter(home, wanted=True), Stopwatch()
     with home.in_use(), home.scratch("pull") as folder:
-        with _timed(seconds, "verify"):
+        with stopwatch.timing("verify"):
             release, exported = verification.read_release(export, name, cpu, request.release)
             defined = verification.read_definition(export, release, exported)
             definition.write(defined, folder)
@@ -72,12 +73,12 @@ def pull(home: Home, request: PullRequest) -> PullOutcome:
         live = index.promoted(home, name, cpu)
         is_new = not live or live.id != release.id or bool(index.damaged_files(home, live))
         if is_new:
-            _stage_and_prove(project, export, release, request, seconds)
+            _stage_and_prove(project, export, release, request, stopwatch)
         definition.keep(home, release, defined, export.location)
         promoted = promoter.promote(release) if is_new else True
         definition.offer(home, name, defined)
         export.remember()
-    return PullOutcome(export, release, exported, is_new, promoted, seconds)
+    return PullOutcome(export, release, exported, is_new, promoted, stopwatch.seconds)
 
 
 def _open(home: Home, request: PullRequest) -> Export:
@@ -101,20 +102,16 @@ def _own_upstream(home: Home, name: str) -> str:
 
 
 def _stage_and_prove(
-    project: Project,
-    export: Export,
-    release: Release,
-    request: PullRequest,
-    seconds: dict[str, float],
+    project: Project, export: Export, release: Release, request: PullRequest, stopwatch: Stopwatch
 ) -> None:
     home = project.home
     _require_names_free(home, release)
     with ExitStack() as stack:
-        with _timed(seconds, "download"):
+        with stopwatch.timing("download"):
             paths = _get_wheels(export, release)
             console.say(f"Engine: {project.engine.name} ({project.engine.toolchain.system})")
             dependencies = _get_dependencies(project, export, release)
-        with _timed(seconds, "audit and stage"), ThreadPoolExecutor() as pool:
+        with stopwatch.timing("audit and stage"), ThreadPoolExecutor() as pool:
             # Start the index and install smoke's dependencies while the audit runs.
             connection = index.connect(home, project.vault.upstream)
             connecting = pool.submit(stack.enter_context, connection)
@@ -126,7 +123,7 @@ def _stage_and_prove(
             for wheel, path in paths.items():
                 client.store(path, wheel.sha256)
             client.stage(release.model_copy(update={"audit": tested.audit}))
-        with _timed(seconds, "smoke"):
+        with stopwatch.timing("smoke"):
             prove(project, client, tested, gpu=request.gpu, seconds=request.smoke_seconds)
 
 
@@ -148,7 +145,7 @@ def _get_wheels(export: Export, release: Release) -> dict[Wheel, Path]:
         for wheel in sorted(release.all_wheels, key=lambda wheel: wheel.key):
             stack.enter_context(home.exclusive(wheel.key, f"getting {wheel.component}"))
         lacking = [wheel for wheel in release.all_wheels if not is_stored(home, wheel)]
-        downloads = fetch.in_parallel(
+        downloads = in_parallel(
             lambda wheel: fetch.download_exported(export, wheel.filename, wheel.key), lacking
         )
         for wheel, (path, record) in zip(lacking, downloads, strict=True):
@@ -166,13 +163,6 @@ def _get_dependencies(project: Project, export: Export, release: Release) -> lis
 
     if copies := [f for f in needed if f.filename in export.catalog.files and not vault.has(f)]:
         with console.progress(f"Fetching {len(copies)} dependencies from the export"):
-            fetch.in_parallel(get_copy, copies)
+            in_parallel(get_copy, copies)
     vault.fetch_all(needed)
     return needed
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
-    start = time.monotonic()
-    yield
-    seconds[name] = time.monotonic() - start

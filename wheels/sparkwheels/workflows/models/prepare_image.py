@@ -14,9 +14,9 @@ from sparkwheels.image import naming
 from sparkwheels.profile.defaults import default_profile
 from sparkwheels.serving.check import Question
 from sparkwheels.serving.running.request import ServeRequest
-from sparkwheels.serving.running.timing import Stopwatch
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, raise_all
+from sparkwheels.util.timing import Stopwatch
 from sparkwheels.workflows.models.check_model import check_model
 from sparkwheels.workflows.models.server_image import release_image, with_mods
 from sparkwheels.workflows.project import Project

@@ -24,9 +24,9 @@ from sparkwheels.serving.running import precompile, readiness, start
 from sparkwheels.serving.running.command import ServerCommand
 from sparkwheels.serving.running.request import ServeRequest
 from sparkwheels.serving.running.servers import Server
-from sparkwheels.serving.running.timing import Stopwatch
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.timing import Stopwatch
 from sparkwheels.workflows.models.prepare_image import prepare_image
 
 

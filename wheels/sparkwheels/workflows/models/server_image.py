@@ -9,7 +9,6 @@ from sparkwheels.core.release import Release
 from sparkwheels.engines.commands import EngineClient
 from sparkwheels.image import naming
 from sparkwheels.image.mods import add_mods
-from sparkwheels.profile.defaults import SHIPPED_DEFAULT
 from sparkwheels.serving.model_recipes.resolve import ModelSpec
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure
@@ -22,7 +21,7 @@ def release_image(project: Project, release: Release) -> str:
     tag = naming.tag(release.profile, release.id)
     if not EngineClient(engines.container_program(project.engine_choice)).inspect_image(tag):
         console.say(f"Building the image of release {release.id}. Later starts reuse it.")
-        build_image(project, release, usual_tags(project, release, project.name == SHIPPED_DEFAULT))
+        build_image(project, release, usual_tags(project, release))
     return tag
 
 

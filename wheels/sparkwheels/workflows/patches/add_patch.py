@@ -11,6 +11,7 @@ from sparkwheels.recipes.release import COMPILED, NEVER_SHIPPED
 from sparkwheels.sources import redact_url
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput
+from sparkwheels.util.numbers import whole_number
 from sparkwheels.util.paths import escapes
 from sparkwheels.workflows.patches import edit_patch
 from sparkwheels.workflows.patches.flags import AddFlags
@@ -21,10 +22,8 @@ from sparkwheels.workflows.project import Project
 
 def begin(project: Project, given: str, flags: AddFlags) -> edit_patch.PatchEdit:
     """Open a new patch for editing, with the change merged in as far as it goes."""
-    if flags.strip and not flags.strip.isdecimal():
-        raise BadInput(f"--strip is {flags.strip!r}", "Give a whole number of folders, such as 1.")
-    is_placed = flags.strip or flags.directory
-    placement = PathPlacement(int(flags.strip or 0), flags.directory) if is_placed else None
+    strip = whole_number("--strip", flags.strip or "0")
+    placement = PathPlacement(strip, flags.directory) if flags.strip or flags.directory else None
     require_own_file(project)
     address = origin.locate(given := given.strip())
     repository = (address and address.repository) or flags.repository

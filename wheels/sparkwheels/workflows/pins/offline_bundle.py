@@ -126,10 +126,7 @@ def _workspace(project: Project, lock: Lock) -> dict[str, bytes]:
     found = {f"pins/{project.file.stem}.lock": lock_file.dumps(lock).encode()}
     for path in profile.lineage(workspace, project.name):
         found[f"pins/{path.name}"] = hide_passwords(files.read_text(path)).encode()
-    for patch in (patch for series in project.patches.values() for patch in series):
-        for name, file in patch.files_by_name().items():
-            found[f"patches/{Path(name)}"] = file.read_bytes()
-    return found
+    return found | project.patch_files()
 
 
 def _same(file: Path, data: bytes) -> bool:

@@ -16,7 +16,6 @@ from sparkwheels.builder.budget import Budget
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.deploy.containers.launch import LaunchOptions
-from sparkwheels.profile.defaults import SHIPPED_DEFAULT
 from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, about, raise_all
@@ -117,7 +116,7 @@ def upgrade(project: Project, request: UpgradeRequest) -> Upgrade:
         if result.is_new:
             for each in filter(None, [live, release]):
                 rolled_back.remember(home, each)
-            tags = usual_tags(project, release, project.name == SHIPPED_DEFAULT)
+            tags = usual_tags(project, release)
             build_image(update.project, release, tags)  # It exists by now, and only gets its tags.
     return result
 

@@ -6,6 +6,7 @@ from sparkwheels import engines, index
 from sparkwheels.core.release import Release
 from sparkwheels.image import naming
 from sparkwheels.image.build import BuiltImage, build
+from sparkwheels.profile.defaults import SHIPPED_DEFAULT
 from sparkwheels.publish.smoke.checks import Scope
 from sparkwheels.workflows.exports.definition import project_and_lock
 from sparkwheels.workflows.project import Project
@@ -19,10 +20,10 @@ def build_image(
     return build(project.profile, project.host, project.base, lock, release, tags, scope)
 
 
-def usual_tags(project: Project, release: Release, is_default: bool) -> list[str]:
+def usual_tags(project: Project, release: Release) -> list[str]:
     """Return the tags that follow the promoted release, if this is it."""
     live = index.promoted(project.home, project.name, project.cpu)
     if not live or live.id != release.id:
         return []
-    community = naming.COMMUNITY_TAG if is_default else ""
+    community = naming.COMMUNITY_TAG if project.name == SHIPPED_DEFAULT else ""
     return [tag for tag in (naming.tag(project.name), project.profile.image.tag, community) if tag]

@@ -1,7 +1,6 @@
 """Keep an unattended upgrade from bringing back what the user has rolled back."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -81,8 +80,8 @@ def _rollbacks(
 
 def _summary_of(home: Home, like: Release, release_id: str) -> ReleaseSummary | None:
     """Return the summary of another release of `like`'s profile, unless nothing is left of it."""
-    with suppress(OSError, ValueError):
-        return ReleaseSummary.model_validate_json(_summary_file(home, release_id).read_bytes())
+    if summary := ReleaseSummary.read_if_sound(_summary_file(home, release_id)):
+        return summary
     if not index.release_state(home, like.profile, release_id):
         return None
     release = index.find_release(home, like.profile, like.cpu, release_id)
