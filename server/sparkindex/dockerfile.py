@@ -87,6 +87,6 @@ def _set_up_toolkit() -> list[str]:
     return [
         f'RUN toolkit=$({instructions.CUDA_HOME_PROJECT}) && ln -s "$toolkit" /opt/cuda',
         "ENV CUDA_HOME=/opt/cuda PATH=/opt/cuda/bin:$PATH",
-        "# Kernels that are compiled at run time share the model's memory, at up to 8 GB a job.",
+        "# Compilers that run while a model starts share its memory.",
         "ENV MAX_JOBS=4 NVIDIA_DRIVER_CAPABILITIES=compute,utility",
     ]

@@ -167,6 +167,12 @@ def test_a_command_of_several_lines_is_not_wrapped():
     assert "\n" in console.wrap(f"docker has {'word ' * 20}", 80)
 
 
+def test_a_long_name_is_folded_and_a_long_path_is_not():
+    name, path = "xqa_" * 40, "/folder" * 20
+    assert console.wrap(f"  {name}", 80).split() == [name[:78], name[78:156], name[156:]]
+    assert console.wrap(f"see {path}", 80).split() == ["see", path]
+
+
 def test_each_url_of_a_list_loses_its_password():
     assert urls.hide_passwords("http://a,http://ada:pw@b/x") == "http://a,http://b/x"
 

@@ -1,13 +1,14 @@
 """Formats an audit's report for the terminal."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import PurePosixPath
 
 from sparkwheels.audit.report import Library, Report, WheelReport, total
 from sparkwheels.util import console
 
 VERDICTS = ("native", "JIT", "too new", "unloadable")
-NAME_WIDTH = 26  # With the counts, the table then fits 80 columns.
+NAME_WIDTH = 23  # With the counts, the table then fits 80 columns.
 MAX_ROWS = 30  # A jit-cache has hundreds of modules; the findings name those that matter.
 
 
@@ -20,11 +21,11 @@ def render(report: Report) -> list[console.Printable]:
             continue
         for arch in report.arch:
             heading = f"{wheel.name} on {arch} with driver {report.driver}: kernels (fatbins)"
-            table = console.table(("library", *VERDICTS, "holds"), _library_rows(wheel, arch))
+            table = _table(("library", *VERDICTS, "holds"), list(_library_rows(wheel, arch)))
             parts += [heading, table, ""]
     for arch in report.arch:
         if rows := list(_family_rows(report, arch)):
-            parts += [console.table((f"family on {arch}", *VERDICTS), rows), ""]
+            parts += [_table((f"family on {arch}", *VERDICTS), rows), ""]
     parts += [f"note: {note}" for note in report.notes]
     for finding in report.findings:
         said = f"{finding.id}\n  {finding.message}"
@@ -36,6 +37,13 @@ def render(report: Report) -> list[console.Printable]:
     if report.driver_needed:
         parts.append(f"Driver {report.driver_needed} or newer loads all the code that fits.")
     return parts
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> console.Printable:
+    """Make a table without the columns that have no count."""
+    is_used = [set(cells) != {"-"} for cells in zip(*rows, strict=True)]
+    kept = [list(compress(row, is_used)) for row in rows]
+    return console.table(list(compress(columns, is_used)), kept)
 
 
 def _library_rows(wheel: WheelReport, arch: str) -> Iterator[Sequence[str]]:

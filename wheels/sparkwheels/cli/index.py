@@ -131,6 +131,9 @@ def rollback(profile: str = DEFAULT_PROFILE, release: str = "", platform: str = 
     chosen = find_release(home, profile, cpu, release).id if release.strip() else ""
     with catalogue.reading(home) as store:
         earlier = rollback_order(catalogue.known_state(store, profile), cpu)[1:]
+    if not (chosen or earlier):
+        hint = "`sparkwheels index.releases` lists those that --release can name."
+        raise BadInput(f"profile {profile} has no earlier release for {cpu}", hint)
     with connect(home) as index:
         promotion = index.rollback(profile, cpu, chosen)
     if not chosen and earlier and earlier[0] != promotion["release"]:

@@ -51,7 +51,7 @@ BY_FRAME = (
     (
         r'\A.*shm_broadcast\.py", line \d+, in (timeout_ms|recv)$',
         "It was raised while one vLLM process waited for another, which hung or was too slow.",
-        "Read every node's log and `dmesg`, and run `sparkwheels doctor --hosts`.",
+        "Read every node's log and `dmesg`, and run `sparkwheels doctor --hosts A,B`.",
     ),
     (
         r"/transformers_modules/",

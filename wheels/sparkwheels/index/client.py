@@ -114,7 +114,7 @@ class Index:
             "TWINE_CERT": bundle and os.path.abspath(bundle),
         }
         try:
-            with console.progress(f"Uploading {path.name}"):
+            with console.progress(f"Uploading {path.name.partition('+')[0]}"):
                 target = ["--repository-url", f"{self.url}/", str(path.absolute())]
                 process.run([*twine, *options, *target], cwd=Path("/"), env=env)
         except process.CommandFailed as error:
@@ -213,7 +213,8 @@ class Index:
         unfinished = destination.with_name(f".{found.sha256}.partial")
         destination.parent.mkdir(parents=True, exist_ok=True)
         lock = unfinished.with_suffix(".lock")
-        with FileLock(lock), console.progress(f"Fetching {found.filename}", "bytes") as report:
+        label = f"Fetching {found.filename.partition('+')[0]}"
+        with FileLock(lock), console.progress(label, "bytes") as report:
             fetch = partial(
                 web.download, url, advance=lambda done: report(done, found.size), limit=found.size
             )

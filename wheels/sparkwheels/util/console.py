@@ -60,7 +60,7 @@ def printable(text: str) -> str:
 
 
 def wrap(text: str, width: int) -> str:
-    """Break long lines between words. Commands, and anything in backticks, stay whole."""
+    """Break long lines. Commands, paths and anything in backticks stay whole, to be copied."""
 
     def wrap_line(previous: str, line: str) -> str:
         is_continued = previous.endswith("\\") or line.endswith("\\")
@@ -69,8 +69,13 @@ def wrap(text: str, width: int) -> str:
         glued = re.sub(r"`[^`]*`", lambda span: span[0].replace(" ", "\0"), line)
         indent = line.removesuffix(line.lstrip())
         indent += "# " if line.lstrip().startswith("# ") else ""  # A comment stays one.
+        may_split = not re.search("[/`]", max(glued.split(" "), key=len))
         return textwrap.fill(
-            glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+            glued,
+            width,
+            subsequent_indent=indent,
+            break_long_words=may_split,
+            break_on_hyphens=False,
         ).replace("\0", " ")
 
     lines = text.split("\n")

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from sparkwheels.cli import hints
 from sparkwheels.serving.check.dry_run.answer import Memory
 from sparkwheels.serving.check.verdict import QUESTIONS, Kernel, Problem, Verdict, gibibytes
 from sparkwheels.util import console
@@ -26,10 +27,11 @@ def as_text(verdict: Verdict, entry: str, profile: str) -> list[console.Printabl
     ]
     if verdict.kernels:
         rows = [(kernel.status, _wait(kernel), kernel.name) for kernel in verdict.kernels]
-        parts += ["", console.table(("kernel", "first use", ""), rows)]
+        parts += ["", console.table(("status", "first use", "kernel"), rows)]
     if any(kernel.status == "missing" for kernel in verdict.kernels):
-        advice = f"To build the missing ones ahead, start pins/{profile}.toml with this line:"
-        parts += ["", advice, f"  {_profile_line(entry)}"]
+        advice = f"To build the missing ones ahead, start pins/{profile}.toml with this line."
+        advice += " `sparkwheels init` makes that file, if you have none."
+        parts += ["", hints.with_user_flags(advice), f"  {_profile_line(entry)}"]
     remarks = [_remark("note", warning) for warning in verdict.warnings]
     remarks += [_remark("problem", problem) for problem in verdict.problems]
     remarks += [_remark("not known", gap) for gap in verdict.unanswered]

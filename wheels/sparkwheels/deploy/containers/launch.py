@@ -209,5 +209,5 @@ def _has_rdma(node: Node, link: Link) -> bool:
         console.warn(f"{node.host} has no RDMA on {link.interface.name}, so NCCL will use TCP")
     elif link.idle:
         idle = f"half of the fast port of {node.host} is idle ({', '.join(link.idle)})"
-        console.warn(f"{idle}; `sparkwheels doctor --hosts` says how to use it")
+        console.warn(f"{idle}; `sparkwheels doctor --hosts A,B` says how to use it")
     return has_rdma
