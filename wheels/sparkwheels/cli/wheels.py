@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,6 @@ from sparkwheels.util.numbers import whole_number
 if TYPE_CHECKING:
     from sparkwheels.workflows.project import Project
 
-SMALLEST_SHOWN = 1 << 20
-PATH_WIDTH = 69  # What a size leaves of 80 columns.
 BUILD_HELP = {
     "jobs": "The most compilers at once (default: one for each core).",
     "memory": "The most memory for them, like 64G (default: what is free, less a reserve).",
@@ -165,10 +164,10 @@ def prune(keep: str = "3", days: str = "14", dry_run: bool = False) -> Outcome:
     total = sum(done.sizes.values())
     lines = [*(f"release {name}" for name in done.releases), *(f"image {t}" for t in done.images)]
     lines += [f"volume {name}" for name in done.volumes]
+    folders: Counter[str] = Counter()
     for path, size in done.sizes.items():
-        if size >= SMALLEST_SHOWN:
-            name = console.shorten(os.path.relpath(path, home.root), PATH_WIDTH)
-            lines.append(f"{console.size(size):>9}  {name}")
+        folders[os.path.relpath(path.parent, home.root)] += size
+    lines += [f"{console.size(size):>9}  in {name}" for name, size in folders.most_common() if size]
     verb = "Would free" if dry_run else "Freed"
     data = {"dry_run": dry_run, "bytes": total, "releases": done.releases, "images": done.images}
     return Outcome(
