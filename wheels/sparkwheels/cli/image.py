@@ -13,9 +13,15 @@ if TYPE_CHECKING:
     from sparkwheels.publish.smoke import checks
 
 
-def _table(outcomes: "list[checks.CheckOutcome]") -> console.Printable:
-    rows = [(o.component, o.check, "passed" if o.passed else "skipped", o.detail) for o in outcomes]
-    return console.table(("component", "check", "result", ""), rows)
+def _results(outcomes: "list[checks.CheckOutcome]") -> list[console.Printable]:
+    """Show the checks that passed, and then those that were skipped, grouped by the reason."""
+    rows = [(each.component, each.check, each.detail) for each in outcomes if each.passed]
+    text: list[console.Printable] = [console.table(("passed", "check", "found"), rows), ""]
+    skipped = [each for each in outcomes if not each.passed]
+    for reason in dict.fromkeys(each.detail for each in skipped):
+        names = (f"{each.component} {each.check}" for each in skipped if each.detail == reason)
+        text += [f"Skipped, because {reason}:\n  {'; '.join(names)}.", ""]
+    return text
 
 
 def _save(file: str, report: str) -> None:
@@ -61,7 +67,7 @@ def build(flags: ReleaseFlags, tag: str = "") -> Outcome:
     }
     heading = f"{image.program} has release {chosen.id} ({console.size(image.size)}) as:"
     names = "\n  ".join([heading, *image.tags])
-    return Outcome(data, [_table(image.outcomes), "", names] if image.outcomes else [names])
+    return Outcome(data, [*_results(image.outcomes), names] if image.outcomes else [names])
 
 
 @command(
@@ -113,4 +119,4 @@ def smoke(
     live = ", and is live" if promote else ""
     verdict = f"Release {chosen.id} passed to depth {depth!r}{live}."
     data = {"release": chosen.id, "depth": depth, "checks": [o.model_dump() for o in outcomes]}
-    return Outcome(data, [_table(outcomes), "", verdict])
+    return Outcome(data, [*_results(outcomes), verdict])
