@@ -20,6 +20,7 @@ DEFAULT_MEMORY = 2 << 30
 DEFAULT_SECONDS = 30.0
 HEADROOM = 1.15
 POLL_SECONDS = 0.25
+RECHECK_SECONDS = 3  # A killed job frees its share without changing the ledger.
 KILL_SIGNS = (b"Killed", b"due to signal 9", b"out of memory", b"std::bad_alloc")
 
 
@@ -87,8 +88,18 @@ def reserve(ledger: str, ticket: Ticket, jobs: int, budget: int) -> Iterator[Non
                     file.truncate()
                     print(json.dumps(ticket), file=file, flush=True)
                     break
-            time.sleep(POLL_SECONDS)
+                seen = os.stat(ledger).st_mtime_ns
+            wait_for_change(ledger, seen)
         yield
+        with exclusive(ledger):
+            os.unlink(file.name)
+
+
+def wait_for_change(ledger: str, seen: int) -> None:
+    """Sleep until a job comes or goes. Reading every ticket at each poll would take a core."""
+    deadline = time.monotonic() + RECHECK_SECONDS
+    while os.stat(ledger).st_mtime_ns == seen and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
 
 
 def short_name(output: str) -> str:
