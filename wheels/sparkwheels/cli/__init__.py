@@ -7,10 +7,12 @@ from pkgutil import iter_modules
 
 from invoke.collection import Collection
 from invoke.exceptions import Exit, ParseError
+from invoke.parser.parser import Parser
 from invoke.program import Program
 from invoke.tasks import Task
 
 from sparkwheels.cli import help, hints
+from sparkwheels.cli.command_line import parser_for
 from sparkwheels.util import console
 from sparkwheels.util.errors import BadInput, suggest
 
@@ -43,6 +45,10 @@ class _Program(Program):
         writes_no_bytecode = sys.dont_write_bytecode
         super().parse_core([name, *words])
         sys.dont_write_bytecode = writes_no_bytecode  # Invoke would compile our stages every run.
+
+    def _make_parser(self) -> Parser:
+        is_completing = self.args.complete.value
+        return super()._make_parser() if is_completing else parser_for(self.argv, self)
 
     def parse_tasks(self) -> None:
         try:

@@ -22,21 +22,24 @@ REHEARSAL_FLAGS = ("dry_run", "print")
 ATTACH = "wheels.attach"
 
 
+def parser_for(words: Collection[str], program: Program) -> Parser:
+    """Return a parser that knows only the tasks among these words. Invoke copies all it knows."""
+    from sparkwheels.cli import namespace
+
+    named = namespace.task_names.keys() & words
+    tasks = [ParserContext(name, args=namespace[name].get_arguments()) for name in named]
+    return Parser(tasks, program.initial_context)
+
+
 def refuse_ignored_words(
     task: str, flags: Collection[str], tasks_with_remainder: Collection[str]
 ) -> None:
     """Check the whole command line, before the first task on it does anything."""
-    from sparkwheels.cli import namespace
-
     words = sys.argv[1:]
     if task not in words or len(words) == 1:  # It was called from Python, or has no flag.
         return
-    named = [
-        ParserContext(name, args=namespace[name].get_arguments())
-        for name in namespace.task_names.keys() & words
-    ]
     try:
-        core, *tasks = Parser(named, Program().initial_context).parse_argv(words)
+        core, *tasks = parser_for(words, Program()).parse_argv(words)
     except ParseError:  # It names a task from the user's own tasks.py.
         return
     for name in (*SHELL_FLAGS, *TASKLESS_FLAGS):

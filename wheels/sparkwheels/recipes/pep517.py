@@ -9,7 +9,6 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import Annotated, Any
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 from pydantic import Field
 
@@ -83,6 +82,8 @@ class Pep517(Recipe):
 
     def _compare_with_lock(self, built: Message, context: BuildContext) -> None:
         """Fail if the wheel would be published under metadata that is not its own."""
+        from packaging.requirements import Requirement  # Slow to import.
+
         locked, differences = context.locked, []
         public = Version(built["Version"]).public
         if not self.version and Version(public) != Version(locked.version):
