@@ -23,14 +23,23 @@ TOOLKIT = ("nvidia-", "cuda-", "torch", "apache-tvm-ffi", "triton", "flashinfer"
 KERNEL_LIBRARIES = ("b12x", "humming", "quack", "tilelang")
 # These hold compiled kernels only, and so have no part in a graph.
 PREBUILT = ("flashinfer-jit-cache", "flashinfer-cubin")
-# The folders of vLLM that define a model's class and its interfaces.
-MODEL_CODE = ("vllm/model_executor/", "vllm/multimodal/")
+# The parts of vLLM that decide what a model's class supports: the classes, their bases and
+# decorators, and the code that inspects them.
+MODEL_CODE = (
+    "vllm/model_executor/",
+    "vllm/models/",
+    "vllm/multimodal/",
+    "vllm/compilation/decorators.py",
+    "vllm/utils/func_utils.py",
+)
+LAYERS = "vllm/model_executor/layers/"  # A model contains these, but inherits from none.
 
 
 def hash_model_code(vllm_wheel: Path) -> str:
     members = wheelfile.members(vllm_wheel)
     record = wheelfile.read(members[f"{wheelfile.dist_info(members)}/RECORD"]).decode()
-    return fingerprint([row for row in record.splitlines() if row.startswith(MODEL_CODE)])
+    rows = [row for row in record.splitlines() if row.startswith(MODEL_CODE)]
+    return fingerprint([row for row in rows if not row.startswith(LAYERS)])
 
 
 def labels(profile: Profile, release: Release, model_code: str) -> dict[str, str]:
