@@ -69,16 +69,25 @@ def test_a_cache_is_keyed_by_what_it_depends_on(change, emptied):
     assert changed == emptied.split()
 
 
-def test_a_patch_to_a_base_class_of_models_empties_their_cache(tmp_path):
-    def key(**edits):
-        sources = {"vllm/model_executor/interfaces.py": "", "vllm/engine.py": ""}
-        (tmp_path / "vllm.whl").write_bytes(wheel("vllm", "1", sources | edits))
+@pytest.mark.parametrize(
+    ("patched", "is_kept"),
+    [
+        ("vllm/v1/core/sched/scheduler.py", True),
+        ("vllm/model_executor/layers/linear.py", True),
+        ("vllm/model_executor/models/interfaces.py", False),
+        ("vllm/models/deepseek_v4/nvidia/model.py", False),
+        ("vllm/multimodal/registry.py", False),
+        ("vllm/compilation/decorators.py", False),
+    ],
+)
+def test_only_a_patch_to_model_code_empties_the_cache_of_model_classes(tmp_path, patched, is_kept):
+    def key(text):
+        (tmp_path / "vllm.whl").write_bytes(wheel("vllm", "1", {patched: text}))
         profile = SimpleNamespace(image=SimpleNamespace(replace=()))
         model_code = jit_keys.hash_model_code(tmp_path / "vllm.whl")
         return jit_keys.labels(profile, release(), model_code)[f"{jit_keys.LABEL}models"]
 
-    assert key(**{"vllm/engine.py": "x = 1"}) == key()
-    assert key(**{"vllm/model_executor/interfaces.py": "x = 1"}) != key()
+    assert (key("x = 1") == key("x = 2")) == is_kept
 
 
 def test_the_same_mods_keep_their_kernels_from_one_release_to_the_next():
