@@ -43,7 +43,8 @@ def test_a_wheel_fails_for_a_spark_naming_its_libraries(built):
     done = sparkwheels("wheels.audit", "--wheel", built)
     assert done.returncode == 1
     rows = {row[0]: row[1:] for row in map(str.split, done.stdout.splitlines()) if row}
-    assert rows["demo/ptx.so"][:5] == ["-", "-", "1", "(1)", "-"]
+    assert rows["library"] == ["too", "new", "unloadable", "holds"]
+    assert rows["demo/ptx.so"][:3] == ["1", "(1)", "-"]
     assert "FAILED unloadable:demo/hopper.so" in done.stdout
     assert "PTX 9.2, which needs driver 595 or newer, not 580" in done.stdout
     assert verdict("--wheel", built, "--arch", "SM_90a", "--driver", "595.45.04") == (0, [])
