@@ -14,6 +14,7 @@ from gitserver import GitServer
 from packageserver import PackageServer
 from sparkwheels import index
 from sparkwheels.core.platforms import parse_cpu
+from sparkwheels.sources.upstream import default_index
 from sparkwheels.util import files
 from support import FIXTURES, sparkwheels
 from workspace import GREETING_PATCH, HELLO, actions, member
@@ -54,7 +55,7 @@ def test_the_smallest_profile_from_git_to_another_machine(workspace, home, tmp_p
     subprocess.run(
         [find_uv_bin(), "venv", "--quiet", "--python", sys.executable, other], check=True
     )
-    with index.connect(home) as client:
+    with index.connect(home, default_index()) as client:
         pip = [sys.executable, "-m", "pip", "--python", other / "bin/python", "install", "--quiet"]
         subprocess.run([*pip, "-i", f"{client.url}/demo/simple/", "sparkwheels-stack"], check=True)
     assert subprocess.check_output([other / "bin/hello"], text=True) == "good morning\n"
