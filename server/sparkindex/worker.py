@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from gunicorn.http.errors import ParseException
 from gunicorn.sock import ssl_wrap_socket
 from gunicorn.workers.base_async import AsyncWorker
 
@@ -58,14 +59,16 @@ class ConnectionWorker(AsyncWorker):  # type: ignore[misc]
         finally:
             del self._header_deadlines[connection]
 
-    def handle_request(self, *arguments: Any) -> Any:
+    def handle_request(self, listener: object, request: Any, *arguments: Any) -> None:
         self._answering.add(self._current.connection)
         try:
-            return super().handle_request(*arguments)
+            super().handle_request(listener, request, *arguments)
         except TimeoutError:
             raise StopIteration from None  # gunicorn's signal to close the connection quietly.
         finally:
             self._answering.remove(self._current.connection)
+        if not _skip_body(request):
+            raise StopIteration
 
     def _accept(self, listener: Any) -> None:
         if not self._slots.acquire(timeout=POLL_SECONDS):
@@ -100,6 +103,19 @@ class ConnectionWorker(AsyncWorker):  # type: ignore[misc]
             if deadline < time.monotonic():
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+
+def _skip_body(request: Any) -> bool:
+    """Discard what is left of a refused request, and say whether that ended soon.
+
+    gunicorn would read all of it, and twine looks at the answer only once it can send no more.
+    """
+    deadline = time.monotonic() + LINGER_SECONDS
+    with suppress(OSError, ParseException):
+        while time.monotonic() < deadline:
+            if not request.body.read(1 << 16):
+                return True
+    return False
 
 
 def _linger(connection: socket.socket) -> None:

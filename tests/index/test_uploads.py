@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -89,6 +90,16 @@ def test_too_large_is_refused_before_the_body(server, name, tmp_path):
     request = form(server, name, make_wheel(tmp_path, name, "1"))
     with begin(server, request, share=0, length=17 * 10**9) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_the_rest_of_a_refused_upload_is_not_waited_for(server, name, tmp_path):
+    request = form(server, name, make_wheel(tmp_path, name, "1"))
+    with begin(server, request, share=0, length=17 * 10**9) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+        with pytest.raises(ConnectionError):
+            for _ in range(300):
+                connection.sendall(bytes(1 << 17))
+                time.sleep(0.1)
 
 
 def test_a_killed_client_leaves_nothing(shared_home, server, index, name, tmp_path):
