@@ -1,3 +1,14 @@
-from sparkwheels.cli import main
+"""The `sparkwheels` program."""
 
-main()
+import gc
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # A short run is mostly imports, which leave no garbage to look for.
+    from sparkwheels import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

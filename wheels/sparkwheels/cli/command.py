@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -132,16 +133,21 @@ def command(name: str, /, **flag_help: str) -> Callable[[Callable[..., Outcome]]
     return decorate
 
 
+@cache
+def _parameters_of(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
 def _groups_of(function: Callable[..., object]) -> dict[str, Any]:
     """Return the dataclasses of flags that a function takes, by its names for them."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _parameters_of(function).values()
     return {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
 
 
 def _flags_of(function: Callable[..., object]) -> Iterator[inspect.Parameter]:
     """Yield a function's parameters, with each dataclass replaced by its fields."""
     groups = _groups_of(function)
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in _parameters_of(function).items():
         yield from _flags_of(groups[name]) if name in groups else [parameter]
 
 
@@ -180,9 +186,7 @@ def _words_after_dashes() -> tuple[str, ...]:
 
 
 def _finish(work: Callable[[], Outcome], *, as_json: bool, debug: bool) -> None:
-    # A run with nothing to do spends its time on imports. Less garbage collection shortens that.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # The last collection would only delay the exit.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     if debug:
         log = logging.getLogger("sparkwheels")
