@@ -214,22 +214,22 @@ def test_runs_that_fetch_one_commit_at_once_all_succeed(hello, vault, cold, tree
 def test_upstream_state_follows_the_repository(hello, vault):
     tag, branch = vault.pin_git(hello.url, "v1.0"), vault.pin_git(hello.url, "main")
     second = hello.commit({"hello.py": "two\n"})
-    assert vault.upstream_state(tag).state == "current"
-    assert (vault.upstream_state(branch).state, vault.upstream_state(branch).head) == (
+    assert vault.repositories.state(tag).state == "current"
+    assert (vault.repositories.state(branch).state, vault.repositories.state(branch).head) == (
         "moved",
         second,
     )
     later = vault.pin_git(hello.url, "main")
     hello.rewrite({"hello.py": "three\n"})
-    assert vault.upstream_state(later).state == "lost"
+    assert vault.repositories.state(later).state == "lost"
     hello.delete()
-    assert vault.upstream_state(tag).state == "lost"
+    assert vault.repositories.state(tag).state == "lost"
 
 
 def test_a_lost_submodule_makes_its_pin_lost(nested, vault):
     pin = vault.pin_git(nested[0].url, "main")
     nested[2].rewrite({"inner.h": "other\n"})
-    state = vault.upstream_state(pin)
+    state = vault.repositories.state(pin)
     assert state.state == "lost"
     assert "3rdparty/cutlass/inner" in state.detail
 
@@ -238,7 +238,7 @@ def test_a_server_that_is_down_proves_no_loss(forge, hello, vault):
     pin = vault.pin_git(hello.url, "main")
     forge.stop()
     with pytest.raises(Unreachable, match="Failed to connect"):
-        vault.upstream_state(pin)
+        vault.repositories.state(pin)
 
 
 @pytest.mark.parametrize(

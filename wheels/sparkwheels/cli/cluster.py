@@ -10,7 +10,6 @@ from sparkwheels.util import console
 from sparkwheels.util.errors import Unreachable
 
 if TYPE_CHECKING:
-    from sparkwheels.deploy.hosts.host import Host
     from sparkwheels.deploy.hosts.host_lists import HostList
 
 LAUNCH_HELP = {
@@ -28,10 +27,6 @@ def host_list(flag: str) -> "HostList":
     from sparkwheels.deploy.hosts.host_lists import read_host_list
 
     return read_host_list(flag or "localhost", find_workspace())
-
-
-def named_hosts(flag: str) -> "tuple[Host, ...]":
-    return host_list(flag).hosts
 
 
 def image_reference(profile: str, release: str, tag: str, platform: str = "") -> str:
@@ -70,7 +65,7 @@ def ship(
     """Copy an image to other hosts over SSH: only the layers that each one lacks."""
     from sparkwheels.deploy.shipping.ship import common_cpu, ship
 
-    targets = named_hosts(hosts)
+    targets = host_list(hosts).hosts
     cpu = parse_cpu(platform) if platform or tag else common_cpu(targets)
     if cpu != parse_cpu():  # So that a hint says how to build for it.
         hints.given_flags["platform"] = PLATFORMS[cpu]

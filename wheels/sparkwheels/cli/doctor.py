@@ -3,7 +3,7 @@ from dataclasses import asdict
 from itertools import groupby
 
 from sparkwheels.cli import hints
-from sparkwheels.cli.cluster import named_hosts
+from sparkwheels.cli.cluster import host_list
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.core.home import Home
 from sparkwheels.util import console
@@ -27,7 +27,7 @@ def doctor(
     """Check that a host is ready to build and to serve."""
     from sparkwheels.doctor import DoctorRequest, examine
 
-    nodes = named_hosts(hosts) if hosts else ()
+    nodes = host_list(hosts).hosts if hosts else ()
     request = DoctorRequest(Home.find(), profile, release, tag, python, engine, nodes, platform)
     checks = examine(request)
     text: list[console.Printable] = []

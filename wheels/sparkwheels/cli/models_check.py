@@ -4,7 +4,7 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from sparkwheels.cli.cluster import named_hosts
+from sparkwheels.cli.cluster import host_list
 from sparkwheels.cli.command import DEFAULT_PROFILE, Outcome, command
 from sparkwheels.cli.flags import ReleaseFlags, find_workspace
 from sparkwheels.cli.models import MODEL_HELP
@@ -91,7 +91,7 @@ def learn(
     modules = {name for path in log for name in learn.modules_in_file(Path(path))}
     if hosts or not log:
         chosen = index.find_release(project.home, project.name, project.cpu, release)
-        modules |= learn.modules_on_hosts(project, named_hosts(hosts or "localhost"), chosen.id)
+        modules |= learn.modules_on_hosts(project, host_list(hosts).hosts, chosen.id)
     added = learn.learn(project, modules, dry_run)
     data = {"compiled": sorted(modules), "added": added, "dry_run": dry_run}
     if not added:

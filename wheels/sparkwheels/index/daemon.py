@@ -22,6 +22,8 @@ from sparkwheels.util.errors import BadInput, Failure
 from sparkwheels.util.urls import redact_url
 
 FORMAT = 1
+RECORD = "run/index.json"
+PREVIOUS_RECORD = "run/index-previous.json"
 START_SECONDS = 120
 STOP_SECONDS = 15
 
@@ -45,12 +47,12 @@ def token_path(home: Home) -> Path:
 
 def last_options(home: Home) -> Options:
     """Return the options of the server that was started last, or else the defaults."""
-    last = _read_record(_record_path(home)) or _read_record(_previous_record_path(home))
+    last = _read_record(home.root / RECORD) or _read_record(home.root / PREVIOUS_RECORD)
     return last.options if last else Options()
 
 
 def running(home: Home) -> IndexProcess | None:
-    return _read_record(_record_path(home)) if _daemon(home).is_running() else None
+    return _read_record(home.root / RECORD) if _daemon(home).is_running() else None
 
 
 def token(home: Home) -> str:
@@ -208,7 +210,7 @@ def _upstream(options: Options) -> str | None:
 def _take_server_lock(home: Home) -> IO[str]:
     # Move the old record aside: its pid is stale, but a failed start must not lose its options.
     with suppress(FileNotFoundError):
-        _record_path(home).replace(_previous_record_path(home))
+        (home.root / RECORD).replace(home.root / PREVIOUS_RECORD)
     return _daemon(home).claim()
 
 
@@ -269,15 +271,7 @@ def _read_record(path: Path) -> IndexProcess | None:
 
 
 def _write_record(home: Home, server: IndexProcess) -> None:
-    files.write_secret(_record_path(home), json.dumps({"format": FORMAT, **asdict(server)}))
-
-
-def _record_path(home: Home) -> Path:
-    return home.root / "run" / "index.json"
-
-
-def _previous_record_path(home: Home) -> Path:
-    return home.root / "run" / "index-previous.json"
+    files.write_secret(home.root / RECORD, json.dumps({"format": FORMAT, **asdict(server)}))
 
 
 def _daemon(home: Home) -> Daemon:

@@ -65,7 +65,7 @@ def _pin_status(
 
 def _git_state(vault: Vault, pin: GitPin) -> UpstreamState:
     """Return the ref's state. A release tag counts as moved once a later release is out."""
-    found, version = vault.upstream_state(pin), release_version(pin.ref)
+    found, version = vault.repositories.state(pin), release_version(pin.ref)
     if found.state != "current" or not version:
         return found
     tags = vault.repositories.releases(pin.url)

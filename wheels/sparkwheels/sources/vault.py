@@ -19,7 +19,7 @@ from sparkwheels.sources.access import Access
 from sparkwheels.sources.commits import Commits, DamagedSource
 from sparkwheels.sources.downloads import Downloads, filename, url_filename
 from sparkwheels.sources.local import LocalProjects, require_project
-from sparkwheels.sources.repositories import Repositories, UpstreamState
+from sparkwheels.sources.repositories import Repositories
 from sparkwheels.sources.upstream import default_index
 from sparkwheels.util import console, files
 from sparkwheels.util.errors import BadInput, Failure, Unreachable, about, raise_all
@@ -135,9 +135,6 @@ class Vault:
             raise BadInput(f"{url}: {sha256!r} is not a sha256", "It has 64 hexadecimal digits.")
         self.file(pin := UrlPin(url=url, sha256=digest))
         return pin
-
-    def upstream_state(self, pin: GitPin) -> UpstreamState:
-        return self.repositories.state(pin)
 
     def has(self, source: Source) -> bool:
         if isinstance(source, Path):

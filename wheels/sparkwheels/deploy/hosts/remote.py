@@ -4,20 +4,18 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sparkwheels.deploy.hosts.host import Host
 from sparkwheels.engines.commands import EngineClient
 from sparkwheels.util import process
 from sparkwheels.util.errors import BadInput, Failure, raise_all
+from sparkwheels.util.parallel import Done, Item
 from sparkwheels.util.script_call import ScriptCall, loader
 
 AGENT = Path(__file__).parents[1] / "containers" / "agent.py"
 SSH_FAILED, NOT_FOUND = 255, 127
 ANSWER_SECONDS = 400
-
-Item = TypeVar("Item")
-Returned = TypeVar("Returned")
 
 
 def engine_client(host: Host, program: str, store: str = "") -> EngineClient:
@@ -50,10 +48,10 @@ def call(
         ) from error
 
 
-def try_each(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned | Failure]:
+def try_each(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done | Failure]:
     """Do `work` for all items at once, and return each result or failure. Bad input is raised."""
 
-    def attempt(item: Item) -> Returned | Failure:
+    def attempt(item: Item) -> Done | Failure:
         try:
             return work(item)
         except BadInput:
@@ -68,7 +66,7 @@ def try_each(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Re
         pool.shutdown(wait=False)
 
 
-def do_each(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
+def do_each(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
     """Do `work` for all items at once, and raise all their failures together."""
     results = try_each(work, items)
     raise_all([result for result in results if isinstance(result, Failure)])

@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from sparkindex.state import GPU_DEPTHS
 from sparkwheels import recipes
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.core.release import Release, Wheel
@@ -24,7 +25,6 @@ from sparkwheels.util.errors import Failure
 from sparkwheels.util.frozen import Frozen
 
 DEPTHS: tuple[Depth, ...] = get_args(Depth)
-GPU_DEPTHS = ("kernels", "serve")
 LOADS_AT_ONCE = 4
 CORES_PER_GPU_CHECK = 2
 

@@ -1,6 +1,5 @@
 """Find this machine's GPU, and decide whether a release's GPU checks can run on it now."""
 
-import csv
 import shutil
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,7 @@ from sparkwheels.builder.budget import spare_memory
 from sparkwheels.core.platforms import Arch, parse_cpu
 from sparkwheels.core.release import Release
 from sparkwheels.engines import Sandbox
-from sparkwheels.util import process
+from sparkwheels.scripts.inspect_host import nvidia_smi
 from sparkwheels.util.errors import Failure
 
 QUERY = "--query-gpu=name,driver_version,compute_cap,memory.free"
@@ -41,12 +40,11 @@ def find_gpu(release: Release) -> SmokeGpu:
         raise GpuUnavailable(f"the release is for {release.cpu}")
     if not shutil.which("nvidia-smi"):
         raise GpuUnavailable("this machine has no NVIDIA driver")
+    rows, _ = nvidia_smi(QUERY)
     try:
-        printed = process.run(["nvidia-smi", QUERY, "--format=csv,noheader,nounits"], timeout=60)
-        rows = csv.reader(printed.splitlines(), skipinitialspace=True)
-        name, driver, capability, mebibytes = next(rows)
+        name, driver, capability, mebibytes = rows[0]
         arch, driver_series = Arch.parse(capability), int(driver.partition(".")[0])
-    except (Failure, ValueError, StopIteration):
+    except (IndexError, ValueError):
         raise GpuUnavailable("nvidia-smi finds no GPU") from None
     if not any(Arch.parse(each).runs_on(arch) for each in release.arch):
         raise GpuUnavailable(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sparkindex.state import GPU_DEPTHS
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.core.requirements import name_of
@@ -14,7 +15,6 @@ from sparkwheels.lock import environments
 from sparkwheels.lock.environments import BuildHost
 from sparkwheels.profile import Profile
 from sparkwheels.publish.smoke.checks import (
-    GPU_DEPTHS,
     CheckOutcome,
     ChecksFailed,
     Scope,

@@ -45,8 +45,7 @@ def definition_of(project: Project, lock: Lock) -> Definition:
 
 def write(definition: Definition, root: Path) -> None:
     for name, content in definition.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
+        files.save(root / name, content)
 
 
 def read(root: Path, home: Home, name: str) -> tuple[Workspace, Profile, Lock]:
@@ -131,9 +130,7 @@ def offer(home: Home, name: str, definition: Definition) -> None:
         if all(_has_content(root / path, content) for path, content in offered.items()):
             return
         files.remove(root / "patches" / alias)
-        for path, content in offered.items():
-            with files.atomic(root / path) as partial:
-                partial.write_bytes(content)
+        write(offered, root)
         for each in (name, alias):  # Delete any lock that a build wrote for the earlier pull.
             if workspace.profile_path(each).is_relative_to(root):
                 workspace.lock_to_write(each).unlink(missing_ok=True)

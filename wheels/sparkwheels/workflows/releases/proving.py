@@ -2,18 +2,13 @@
 
 from contextlib import suppress
 
+from sparkindex.state import GPU_DEPTHS
 from sparkwheels import index
 from sparkwheels.core.home import Home
 from sparkwheels.core.release import Release
 from sparkwheels.engines.container import ContainerEngine
 from sparkwheels.publish.smoke import run as smoke
-from sparkwheels.publish.smoke.checks import (
-    GPU_DEPTHS,
-    ChecksFailed,
-    Scope,
-    depth_passed,
-    has_gpu_checks,
-)
+from sparkwheels.publish.smoke.checks import ChecksFailed, Scope, depth_passed, has_gpu_checks
 from sparkwheels.publish.smoke.gpu import GpuUnavailable, find_gpu
 from sparkwheels.util import console
 from sparkwheels.util.errors import Failure, about
