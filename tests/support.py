@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from functools import cache
@@ -23,6 +24,12 @@ def need(available, what):
 def engine_answers(program):
     found = shutil.which(program)
     return bool(found) and subprocess.run([found, "info"], capture_output=True).returncode == 0
+
+
+def free_port():
+    """Return a port for one test. A fixed one would clash with a test that runs beside it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def sparkwheels(*words, cwd=None, env=None, stdin=""):

@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import shutil
-import socket
 import subprocess
 import tarfile
 import tempfile
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from support import need
+from support import free_port, need
 
 SSHD = "/usr/sbin/sshd"
 NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent"}
@@ -210,8 +209,7 @@ class Rig:
         if namespace:
             route = f"ProxyCommand nsenter --net --target {namespace} {sshd} -i"
         else:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                port = probe.getsockname()[1]
+            port = free_port()
             self.start([*sshd.split(), "-D", "-p", str(port)], home / "log")
             wait_until(lambda: "listening" in (home / "log").read_text(), "sshd")
             route = f"HostName 127.0.0.1\nPort {port}"

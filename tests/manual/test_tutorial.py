@@ -10,8 +10,7 @@ import pytest
 
 from gitserver import write_files
 from serving.hub import MODEL, open_hub
-from serving.test_servers import free_port
-from support import CHECKOUT
+from support import CHECKOUT, free_port
 from workspace import started
 
 pytestmark = [pytest.mark.network, pytest.mark.slow]

@@ -8,6 +8,7 @@ from sparkwheels.deploy.hosts.host import LOCALHOST
 from sparkwheels.serving.running import clashes
 from sparkwheels.serving.running.servers import SERVER_LABEL
 from sparkwheels.util.errors import Failure
+from support import free_port
 
 # It is still loading, so only its labels show what it will take.
 LABELS = {SERVER_LABEL: "otter", clashes.PORTS_LABEL: "21000", clashes.MEMORY_LABEL: str(65 * GB)}
@@ -20,7 +21,7 @@ OTTER = ContainerState(
 def start(monkeypatch):
     def start(flags, running=(OTTER,), **changes):
         monkeypatch.setattr(clashes, "list_containers", lambda *_: running)
-        words = ("--port=21001", *flags.split())
+        words = (f"--port={free_port()}", *flags.split())
         return clashes.refuse_clashes(words, [spark(host=LOCALHOST, **changes)])
 
     return start

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from functools import cache
@@ -20,7 +19,7 @@ from sparkwheels.image import naming
 from sparkwheels.index import daemon
 from sparkwheels.serving.running.servers import API_CLIENT
 from sparkwheels.util.script_call import ScriptCall, loader
-from support import need, sparkwheels
+from support import free_port, need, sparkwheels
 
 pytestmark = pytest.mark.slow
 PYTHON = Path("/usr/bin/python3")
@@ -87,11 +86,6 @@ def python_image(rig):
 def owner(rig, tmp_path):
     with open_hub() as hub:
         yield Owner(rig, hub, tmp_path / "work")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def ask_from(pid, url, key=""):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -17,7 +18,7 @@ from sparkwheels.serving.running.idle import GpuBusy
 from sparkwheels.util.errors import Failure
 from sparkwheels.workflows.models import trial
 from sparkwheels.workflows.releases import drift
-from support import sparkwheels
+from support import free_port, sparkwheels
 
 pytestmark = pytest.mark.slow
 OPTIONS = parse_options(HostList((LOCALHOST,)), "podman", ["SECONDS_A_TOKEN=0.001"])
@@ -33,6 +34,7 @@ def store(rig, monkeypatch):
 @pytest.fixture
 def measure(rig, store, home, tmp_path, monkeypatch):
     monkeypatch.setattr(readiness, "POLL_SECONDS", 0.3)
+    monkeypatch.setattr(trial, "FIRST_PORT", free_port())
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors").write_text("1234")
 
@@ -57,7 +59,9 @@ def test_a_model_is_timed_in_private_and_stopped(measure, store, home, monkeypat
     assert re.search(r"for 3 together +[\d,.]+ tokens a second", benches[0].stdout), benches[0]
     assert min(measured.speed.prefill, measured.speed.decode, measured.speed.concurrent) > 0
     assert len(measured.answers.steps) == len(drift.PROMPTS)
-    assert servers.find_server(home, trial.SERVER_NAME).url.startswith("http://127.0.0.1:180")
+    url = urlsplit(servers.find_server(home, trial.SERVER_NAME).url)
+    assert url.hostname == "127.0.0.1"
+    assert url.port >= trial.FIRST_PORT > 8000
     assert not store("ps", "--quiet")
 
 
