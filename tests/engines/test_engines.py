@@ -1,8 +1,10 @@
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from filelock import FileLock, Timeout
@@ -12,6 +14,7 @@ from sparkwheels.builder import compilers
 from sparkwheels.builder.budget import GIB, Budget
 from sparkwheels.core.platforms import parse_cpu
 from sparkwheels.engines import Sandbox, StepFailed, base_image, emulation
+from sparkwheels.scripts.compiler_launcher import Ticket, admitted
 from sparkwheels.util.errors import BadInput, Failure
 from support import need
 
@@ -87,6 +90,19 @@ def test_the_memory_limit_is_hard_and_a_killed_step_goes_on_with_fewer_jobs(sand
     sandbox = compilers.add_launcher(home, sandbox)
     compilers.run(home, sandbox, Budget(2, GIB), (), "Compiling", ["python3", "-c", hungry])
     assert "killed for lack of memory; going on with 1" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("engine", ["host"], indirect=True)
+def test_a_wheel_with_long_files_does_not_stop_another_of_the_same_command(sandbox, home):
+    def ticket(wheel, seconds, running=False):
+        own = compilers.add_launcher(home, replace(sandbox, root=sandbox.root / wheel))
+        compilers.run(home, own, Budget(2, GIB), (), "Compiling", ["true"])
+        build = json.loads((own.root / "gate.json").read_text())["build"]
+        return Ticket(f"{build}-{seconds}", 1, seconds, running)
+
+    short = ticket("vllm", 1)
+    tickets = [ticket("jit-cache", 98, running=True), ticket("jit-cache", 99), short]
+    assert admitted(tickets, 2, GIB) == [short]
 
 
 def test_auto_falls_back_to_the_host(home, monkeypatch, tmp_path):

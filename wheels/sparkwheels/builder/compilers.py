@@ -70,7 +70,9 @@ def run(
     while True:
         settings = {
             "ledger": sandbox.path("ledger"),
-            "build": os.getpid(),
+            # Each wheel takes turns by itself. Otherwise one whose queue has filled with short
+            # files would stand still, and reach its long files only when the others had finished.
+            "build": f"{os.getpid()}.{sandbox.root.name}",
             "report": sandbox.path(usage.REPORT),
             "prefix": ["ccache"] if sandbox.engine.toolchain.ccache else [],
             "jobs": jobs,

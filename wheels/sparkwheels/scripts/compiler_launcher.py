@@ -25,7 +25,7 @@ KILL_SIGNS = (b"Killed", b"due to signal 9", b"out of memory", b"std::bad_alloc"
 
 
 class Ticket(NamedTuple):
-    name: str  # BUILD-RANDOM, where BUILD is the same for all compiles of one task.
+    name: str  # BUILD-RANDOM, where BUILD is the same for all compiles of one wheel.
     memory: int
     seconds: float
     running: bool
