@@ -70,8 +70,8 @@ def run(
     while True:
         settings = {
             "ledger": sandbox.path("ledger"),
-            # Each wheel takes turns by itself. Otherwise one whose queue has filled with short
-            # files would stand still, and reach its long files only when the others had finished.
+            # The launcher gives each build a turn, so every wheel counts as one. Otherwise a wheel
+            # whose queue holds only short files would wait until the others had finished.
             "build": f"{os.getpid()}.{sandbox.root.name}",
             "report": sandbox.path(usage.REPORT),
             "prefix": ["ccache"] if sandbox.engine.toolchain.ccache else [],
