@@ -42,7 +42,8 @@ def test_a_profile_that_names_ubuntu_gets_no_other(engine, home, busy_registry, 
     with pytest.raises(base_image.PullFailed, match="rate limit"):
         engines.builder(home, "auto", parse_cpu(), busy_registry.image)
     assert busy_registry.pulls >= 3
-    assert capfd.readouterr().err.count("trying again") == 2
+    said = capfd.readouterr().err
+    assert (said.count("Pulling"), said.count("trying again")) == (1, 2)
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)

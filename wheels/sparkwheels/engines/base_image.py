@@ -87,7 +87,8 @@ def pull(program: str, cpu: Cpu, reference: str, *, offline: bool = False) -> No
     if f"linux/{present.get('Architecture')}" != PLATFORMS[cpu]:
         if offline:
             raise NoRegistry(f"base image {reference}: {program} does not have it (--offline)")
-        _pull_with_retries(program, cpu, reference)
+        with console.progress(f"Pulling {reference}"):
+            _pull_with_retries(program, cpu, reference)
     EngineClient(program).tag(reference, local_tag(reference, cpu))
 
 
@@ -106,8 +107,7 @@ def _pull_with_retries(program: str, cpu: Cpu, reference: str) -> None:
     pauses = list(PULL_PAUSES_SECONDS)
     while True:
         try:
-            with console.progress(f"Pulling {reference}"):
-                EngineClient(program).pull(reference, cpu)
+            EngineClient(program).pull(reference, cpu)
             return
         except process.CommandFailed as error:
             reason = error.last_line.removeprefix("Error response from daemon: ")
