@@ -8,57 +8,36 @@ compilers' CPU time, and exits with 1 unless both ways give the same bytes.
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
-from sparkwheels.builder import run, store, usage
-from sparkwheels.builder.budget import Budget
-from sparkwheels.builder.job import Job
-from sparkwheels.builder.plan import plan
-from sparkwheels.engines import Sandbox, StepFailed
+from cross_lab import UncachedJob
+from sparkwheels.builder import usage
 from sparkwheels.engines.container import ContainerEngine
-from sparkwheels.recipes.context import Costs
 from sparkwheels.util import console, files
-from sparkwheels.workflows.pins.locking import current_lock
 from sparkwheels.workflows.project import Project
 
 KERNEL = "pos_encoding_kernels.cu.o"
-# Takes ninja's place in vLLM's build. Asked to compile, it makes KERNEL alone, and then fails.
-ONE_OBJECT = f"""#!/bin/sh
-ninja=/sparkwheels/env/bin/ninja
-case "$*" in "-C build -j"*) ;; *) exec $ninja "$@" ;; esac
-$ninja -C build "$($ninja -C build -t targets all | grep -o '^[^:]*/{KERNEL}')"
-exit 1
-"""
 
 
-class UncachedJob(Job):
-    def compile(self, sandbox: Sandbox, doing: str, *argv: str, costs: Costs = ()) -> None:
-        super().compile(sandbox.adding({"CCACHE_DISABLE": "1"}), doing, *argv, costs=costs)
-
-
-def compile_module(job: Job) -> Path:
+def compile_module(job: UncachedJob) -> Path:
     part = next(part for part in job.target.recipe.parts(job) if part.name.startswith("xqa"))
     part.build(job)
     return part.kept
 
 
-def compile_fatbin(job: Job) -> Path:
+def compile_fatbin(job: UncachedJob) -> Path:
     smallest = job.target.recipe.parts(job)[-1]
     smallest.build(job)
     return smallest.kept
 
 
-def compile_kernel(job: Job) -> Path:
-    files.write_text(ninja := job.root / "bin/ninja", ONE_OBJECT)
-    ninja.chmod(0o755)
-    with suppress(StepFailed):
-        job.target.recipe.build(job)
-    [built] = job.root.glob(f"build/**/{KERNEL}")
-    return built
+def compile_kernel(job: UncachedJob) -> Path:
+    [target] = {target for target in job.configure().values() if target.endswith(KERNEL)}
+    job.compile_object(target)
+    return job.root / "build" / target
 
 
-CASES: dict[str, tuple[str, Callable[[Job], Path]]] = {
+CASES: dict[str, tuple[str, Callable[[UncachedJob], Path]]] = {
     "module": ("flashinfer-jit-cache", compile_module),
     "fatbin": ("vllm", compile_fatbin),
     "kernel": ("vllm", compile_kernel),
@@ -73,13 +52,8 @@ def measure(case: str, native: bool) -> tuple[str, float]:
     if not native:
         project.engine.native_tools = ()
     assert project.engine.has_native_tools == native
-    target = plan(project.loaded, project.host, current_lock(project))[component]
     with project.home.scratch("twins") as folder:
-        job = UncachedJob(project.loaded, project.host, target, Budget.choose("1"), folder / "job")
-        job.parts_folder = folder / "parts"
-        needed = {name: store.find(project.home, need) for name, need in target.needs.items()}
-        job.needed = {name: built.path for name, built in needed.items() if built}
-        run.prepare(project.host, [job])
+        job = UncachedJob(project, component, folder)
         digest = files.sha256(compile_one(job))
         compiles = usage.Usage.read(job.root).compiles
     return digest, sum(c.seconds for c in compiles if case != "kernel" or KERNEL in c.file)
